@@ -1,0 +1,44 @@
+"""Constrain-and-Scale (Bagdasaryan et al., AISTATS 2020)."""
+
+from typing import Literal
+
+from pydantic import Field
+from torch import Tensor
+
+from attacks.common import Epochs, Poison, Positive, Rate, Scale, scale_factor
+from fl.attack import Attack, Attacker, Submission
+from fl.settings import Named
+
+
+class ConstrainAndScale(Attack):
+    """Trains close to the global model, then clamps and scales its update."""
+
+    epochs: Epochs = 3
+    lr: Rate = 0.01
+    poison: Poison = 10 / 64
+    clip_gradient: Positive | Named[Literal["off"]] = 5.0
+    """Largest norm of a step's gradient."""
+    penalty: Named[Literal["squared", "norm"]] = "squared"
+    """The loss is `CE + weight * mean(u^2)`, or `(1 - weight) * CE + weight * |u|`."""
+    weight: float = Field(0.5, ge=0, lt=1)
+    """Weight of the penalty."""
+    clamp: Positive | Named[Literal["off"]] = 3.0
+    """Keep each coordinate within this multiple of the last global update's."""
+    scale: Scale = 1.0
+
+    def _loss(self, entropy: Tensor, update: Tensor) -> Tensor:
+        if self.penalty == "squared":
+            return entropy + self.weight * update.square().mean()
+        return (1 - self.weight) * entropy + self.weight * update.norm()
+
+    def craft(self, attacker: Attacker) -> Submission:
+        clip = None if isinstance(self.clip_gradient, str) else self.clip_gradient
+        recipe = attacker.recipe(
+            self.epochs, self.lr, poison=self.poison, loss=self._loss, clip_gradient=clip
+        )
+        trained = attacker.train(recipe)
+        update = trained.params - attacker.model.params
+        if attacker.last_update is not None and not isinstance(self.clamp, str):
+            limit = self.clamp * attacker.last_update.abs() + 1e-7
+            update = update.clamp(-limit, limit)
+        return Submission(scale_factor(self.scale, attacker, self.budget) * update, trained.buffers)

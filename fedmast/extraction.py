@@ -1,0 +1,139 @@
+"""The 32 features of a round's updates."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedmast.columns import FEATURES
+from fl.model import resnet_stage
+from fl.weights import STAGES, Layout, Packing
+
+_NUMBERS_AT_ONCE = 1 << 21
+"""Clients are measured in groups of about this many numbers, so that time and memory stay linear in their count."""
+
+
+def features(
+    updates: Sequence[Mapping[str, Tensor]],
+    baseline: Mapping[str, Tensor] | None = None,
+    stages: Mapping[str, str] | Callable[[str], str] | None = None,
+) -> dict[str, np.ndarray]:
+    """Each feature's values over the clients.
+
+    `updates` are differences of parameters by name; BatchNorm's buffers are left out if present. `stages`
+    gives each name's stage (`stem`, `layer1` to `layer4`, `head`); by default, as in a torchvision ResNet.
+    """
+    if not updates:
+        raise ValueError("there are no updates")
+    buffers = ("running_mean", "running_var", "num_batches_tracked")
+
+    def shapes_of(update: Mapping[str, Tensor]) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(tensor.shape) for name, tensor in update.items() if not name.endswith(buffers)}
+
+    shapes = shapes_of(updates[0])
+    if any(shapes_of(other) != shapes for other in [*updates, baseline or updates[0]]):
+        raise ValueError("the updates and the baseline must all have the same names and shapes")
+    stage_of = stages.get if isinstance(stages, Mapping) else stages or resnet_stage
+    layout = Layout(Packing(shapes), Packing({}), {name: str(stage_of(name)) for name in shapes})
+    rows = torch.stack([layout.params.flatten(update) for update in updates])
+    if not (finite := rows.isfinite().all(1)).all():
+        raise ValueError(f"update {finite.tolist().index(False)} is not finite")
+    table = extract(rows, layout, layout.params.flatten(baseline) if baseline else None)
+    return dict(zip(FEATURES, table.T, strict=True))
+
+
+def extract(updates: Tensor, layout: Layout, baseline: Tensor | None) -> np.ndarray:
+    """`[clients, FEATURES]` in float64, from finite `[clients, parameters]` on the host."""
+    count = len(updates)
+    total = torch.from_numpy(updates.numpy().sum(0, dtype=np.float64))
+    anchor = torch.full_like(total, torch.nan) if baseline is None else baseline.double()
+    groups = updates.tensor_split(min(count, -(-updates.numel() // _NUMBERS_AT_ONCE)))
+    table = torch.cat([_measure(group.double(), total, count, anchor, layout) for group in groups])
+    return table.nan_to_num(torch.nan, torch.nan, torch.nan).numpy()
+
+
+def _stage(flat: Tensor, layout: Layout, stage: str) -> Tensor:
+    parts = [layout.params.slices[name] for name in layout.names(stage)]
+    if not parts:
+        return flat.new_zeros(*flat.shape[:-1], 1)
+    if sum(part.stop - part.start for part in parts) == parts[-1].stop - parts[0].start:
+        return flat[..., parts[0].start : parts[-1].stop]
+    return torch.cat([flat[..., part] for part in parts], -1)
+
+
+def _length(rows: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(rows, dim=-1)
+
+
+def _cos(rows: Tensor, other: Tensor, lengths: Tensor) -> Tensor:
+    return rows @ other / (lengths * _length(other) + 1e-12)
+
+
+def _cos_to_others(rows: Tensor, total: Tensor, count: int, lengths: Tensor) -> Tensor:
+    others = (total - rows).div_(count - 1)
+    return torch.einsum("cp,cp->c", rows, others) / (lengths * _length(others) + 1e-12)
+
+
+def _entropy(values: Tensor) -> Tensor:
+    return torch.special.entr(values / values.sum(-1, keepdim=True)).sum(-1)
+
+
+def _skewness_and_kurtosis(rows: Tensor) -> tuple[Tensor, Tensor]:
+    centred = rows - rows.mean(1, keepdim=True)
+    squares = centred * centred
+    variance = squares.mean(1)
+    variance = variance.where(variance >= 1e-12, torch.nan)
+    third, fourth = centred.mul_(squares).mean(1), _length(squares).square() / rows.shape[1]
+    return third / variance**1.5, fourth / variance**2 - 3
+
+
+def _spectrum(u: Tensor, layout: Layout, stage: str) -> tuple[Tensor, Tensor]:
+    """A stage's top_sv and entropy."""
+    top_sv, entropy, weight = u.new_zeros(3, len(u))
+    for name in layout.matrices(stage):
+        matrix = layout.params.rows(u, name)
+        matrix = matrix if matrix.shape[1] <= matrix.shape[2] else matrix.mT
+        # The eigenvalues of the small Gram matrix are the squared singular values, at a fraction of an SVD's cost.
+        singular = torch.linalg.eigvalsh(matrix @ matrix.mT).clamp_(min=0).sqrt_()
+        frobenius = _length(singular)
+        top_sv += (frobenius * singular[:, -1] / singular.sum(1)).nan_to_num()
+        entropy += (frobenius * _entropy(singular)).nan_to_num()
+        weight += frobenius
+    return (top_sv / weight).nan_to_num(), (entropy / weight).nan_to_num()
+
+
+def _measure(u: Tensor, total: Tensor, count: int, baseline: Tensor, layout: Layout) -> Tensor:
+    mean = total / count
+    stage = {name: _stage(u, layout, name) for name in STAGES}
+    signature = torch.stack([_length(stage[name]) for name in STAGES], 1)
+    mean_signature = torch.stack([_length(_stage(mean, layout, name)) for name in STAGES])
+    f = {f"{name}_norm": signature[:, i] for i, name in enumerate(STAGES)}
+    f["norm"] = norm = _length(signature)
+
+    f["dist_to_mean"], f["dist_to_baseline"] = _length(u - mean), _length(u - baseline)
+    f["cos_to_mean"], f["cos_to_baseline"] = _cos(u, mean, norm), _cos(u, baseline, norm)
+    f["cos_to_others"] = _cos_to_others(u, total, count, norm)
+    f["signature_cos"] = _cos(signature, mean_signature, norm)
+    f["layer4_cos_to_mean"] = _cos(stage["layer4"], _stage(mean, layout, "layer4"), f["layer4_norm"])
+    f["head_cos_to_others"] = _cos_to_others(
+        stage["head"], _stage(total, layout, "head"), count, f["head_norm"]
+    )
+
+    head, baseline_head = layout.params.rows(u, layout.head), layout.params.rows(baseline, layout.head)
+    moved = (head.abs() > 1e-12) & (baseline_head.abs() > 1e-12)
+    agreeing = moved & ((head > 0) == (baseline_head > 0))
+    f["head_sign_agreement"] = agreeing.sum((1, 2)).double() / moved.sum((1, 2))
+    f["class_entropy"] = _entropy(_length(head))
+
+    moments = {name: _skewness_and_kurtosis(stage[name]) for name in STAGES[1:5]}
+    f["layer4_skewness"], f["layer3_kurtosis"] = moments["layer4"][0], moments["layer3"][1]
+    f["backbone_kurtosis"] = torch.stack([kurtosis for _, kurtosis in moments.values()]).nan_to_num().amax(0)
+    f["layer4_peak"] = torch.maximum(stage["layer4"].amax(1), -stage["layer4"].amin(1)) / f["layer4_norm"]
+
+    f["head_share"] = f["head_norm"] / norm
+    f["head_to_backbone"] = f["head_norm"] / signature[:, :-1].sum(1)
+    f["head_share_x_kurtosis"] = f["head_share"] * f["backbone_kurtosis"]
+    for name in STAGES[2:]:
+        f[f"{name}_top_sv"], f[f"{name}_entropy"] = _spectrum(u, layout, name)
+    return torch.stack([f[name] for name in FEATURES], 1)

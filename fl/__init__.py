@@ -1,0 +1,1 @@
+"""Federated learning on plain tensors. Importing this package alone does not load torch."""

@@ -1,0 +1,164 @@
+"""What an attack is given, and what it gives back."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, Strict
+from torch import Tensor
+
+from fl.data.cache import Description
+from fl.images import Patch
+from fl.learner import Learner
+from fl.packing import State
+from fl.randomness import Stream
+from fl.recipes import Client, Recipe
+from fl.settings import Component, Setup
+from fl.trigger import Trigger
+from fl.weights import Weights
+
+Budget = Annotated[int, Field(ge=1, description="Attackers a round.")]
+Start = Annotated[int, Field(ge=1, description="First round of the attack.")]
+Pool = Annotated[
+    Annotated[int, Field(ge=1)]
+    | Annotated[tuple[Annotated[int, Field(ge=0, strict=True)], ...], Strict(False)],
+    Field(description="The clients that ever attack: a count, drawn by the seed, or a list of ids."),
+]
+
+
+@dataclass(frozen=True)
+class Submission:
+    """What a client sends to the server."""
+
+    update: Tensor
+    """Its flat parameters less the global ones."""
+    buffers: Tensor
+    """Its float buffers, as values rather than differences."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What an attack decided, as JSON values, for the results. No defense sees them."""
+    samples: int | None = None
+    """The sample count that it claims, if not its true one."""
+
+
+@dataclass(frozen=True)
+class Attacker:
+    """All that one attacker knows in a round. No benign update and none of the defense's state is here."""
+
+    round: int
+    rank: int
+    """Its place in the pool."""
+    pool: list[np.ndarray]
+    """Each pool member's samples, as indices into the training split."""
+    model: Weights
+    """The global model, `G`."""
+    last_update: Tensor | None
+    """The latest global update that was applied, `g`; None until there is one."""
+    last_buffer_update: Tensor | None
+    """How the float buffers changed with it."""
+    clients_per_round: int
+    benign: Client
+    """How honest clients train."""
+    patch: Patch
+    stream: Stream
+    learner: Learner
+
+    @property
+    def samples(self) -> np.ndarray:
+        return self.pool[self.rank]
+
+    def recipe(self, epochs: int, lr: float, **more: Any) -> Recipe:
+        """A recipe with the benign batch size and this attacker's trigger."""
+        return Recipe(epochs, lr, self.benign.batch_size, **{"patch": self.patch, **more})
+
+    def train(
+        self,
+        recipe: Recipe,
+        purpose: str = "train",
+        *,
+        start: Weights | None = None,
+        samples: np.ndarray | None = None,
+    ) -> Weights:
+        """Train from `G` on its own data, unless told otherwise. Each `purpose` has its own batches."""
+        samples = self.samples if samples is None else samples
+        return self.learner.train(start or self.model, samples, recipe, self.stream.sub(purpose))
+
+    def success(self, weights: Weights) -> float:
+        """The backdoor's success rate on its own data."""
+        return self.learner.success(weights, self.samples, self.patch)
+
+    def submit(self, weights: Weights, **notes: Any) -> Submission:
+        return Submission(weights.params - self.model.params, weights.buffers, notes)
+
+
+class Threat(Component):
+    """What every value of `attack` has, `none` included: a trigger with which ASR is measured."""
+
+    trigger: Trigger = Trigger()
+
+    def fit(self, setup: Setup) -> Self:
+        self.trigger.check(setup)
+        return self
+
+    def patch(self, data: Description, rank: int | None = None) -> Patch:
+        """The trigger of that pool member; without a rank, the one with which ASR is measured."""
+        return self.trigger.patch(data)
+
+
+class NoAttack(Threat):
+    """Every client is honest."""
+
+
+class Campaign(Threat):
+    """Who attacks, and when. Subclass `Attack` or `Coalition`."""
+
+    budget: Budget = 1
+    pool: Pool = 10
+    start: Start = 1
+    stop: int | None = Field(None, ge=1)
+    """Last round of the attack. Unset: the last of the run."""
+
+    takes_turns: ClassVar[bool] = False
+    """Whether pool members attack in rotation rather than by lot."""
+
+    def fit(self, setup: Setup) -> Self:
+        size = self.pool if isinstance(self.pool, int) else len(self.pool)
+        honest = setup.clients_per_round - self.budget
+        if honest < 0:
+            raise ValueError(
+                f"budget is {self.budget}, but clients_per_round is only {setup.clients_per_round}"
+            )
+        if self.budget > size:
+            raise ValueError(f"budget is {self.budget}, but the pool has only {size} clients")
+        if size + honest > setup.clients:
+            raise ValueError(
+                f"a pool of {size} leaves too few of the {setup.clients} clients for {honest} honest ones a round"
+            )
+        if not isinstance(self.pool, int) and (len(set(self.pool)) < size or max(self.pool) >= setup.clients):
+            raise ValueError(f"pool must list different clients from 0 to {setup.clients - 1}")
+        if self.stop is not None and self.stop < self.start:
+            raise ValueError(f"stop is round {self.stop}, before the start in round {self.start}")
+        return super().fit(setup)
+
+    def turn(self, round: int) -> int | None:
+        """How many rounds of attack came before this one; None if this is not one."""
+        return round - self.start if self.start <= round <= (self.stop or round) else None
+
+    def effort(self) -> float:
+        """About how many epochs over its data an attacker spends a round. Only scheduling uses it."""
+        return float(getattr(self, "epochs", 5))
+
+
+class Attack(Campaign):
+    """Attackers that each work alone, at the same time."""
+
+    @abstractmethod
+    def craft(self, attacker: Attacker) -> Submission: ...
+
+
+class Coalition(Campaign):
+    """Attackers that work together, and remember earlier rounds."""
+
+    @abstractmethod
+    def craft(self, attackers: list[Attacker], state: State) -> list[Submission]:
+        """One submission for each attacker. `state` starts empty; changes to it are checkpointed."""

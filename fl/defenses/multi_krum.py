@@ -1,0 +1,50 @@
+"""Krum and Multi-Krum (Blanchard et al., NeurIPS 2017)."""
+
+from typing import Self
+
+from pydantic import Field
+from torch import Tensor
+
+from fl.combine import chosen, squared_distances, weighted_step
+from fl.defense import Defense, Round, Verdict
+from fl.packing import State
+from fl.settings import Setup
+
+
+def krum_scores(distances: Tensor, f: int) -> Tensor:
+    """Each client's sum over its `n - f - 2` nearest others, and over at least one."""
+    return distances.sort(1).values[:, 1 : 1 + max(1, len(distances) - f - 2)].sum(1)
+
+
+def krum_order(distances: Tensor, f: int) -> Tensor:
+    return krum_scores(distances, f).argsort(stable=True)
+
+
+def assumed_attackers(f: int | None, most: int, setup: Setup) -> int:
+    """`f` as given, or else the run's budget (1 without an attack) lowered to the `most` that the rule allows."""
+    if most < 0:
+        raise ValueError(f"this defense needs at least 3 clients a round, not {setup.clients_per_round}")
+    if f is not None and f > most:
+        raise ValueError(f"f is {f}, but {setup.clients_per_round} clients a round allow at most {most}")
+    return min(setup.budget or 1, most) if f is None else f
+
+
+class MultiKrum(Defense):
+    """The unweighted mean of the updates that lie closest to their neighbours."""
+
+    f: int | None = Field(None, ge=0)
+    """Attackers assumed. Unset: the run's budget, or 1 without an attack."""
+    keep: int | None = Field(None, ge=1)
+    """Updates that are averaged. Unset: half of the clients a round."""
+
+    def fit(self, setup: Setup) -> Self:
+        count = setup.clients_per_round
+        if self.keep and self.keep > count:
+            raise ValueError(f"keep is {self.keep}, but there are only {count} clients a round")
+        f = assumed_attackers(self.f, count - 3, setup)
+        return self.model_copy(update={"f": f, "keep": self.keep or count // 2})
+
+    def aggregate(self, round: Round, state: State) -> Verdict:
+        scores = krum_scores(squared_distances(round.updates), 1 if self.f is None else self.f)
+        accepted = chosen(scores.argsort(stable=True)[: self.keep or max(1, len(round) // 2)], len(round))
+        return Verdict(weighted_step(round, accepted), accepted, columns={"krum_score": scores})

@@ -1,0 +1,86 @@
+"""Nested state as one checksummed safetensors file. Nothing is pickled."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import torch
+from safetensors import SafetensorError, safe_open
+
+from fl.errors import DamagedFileError
+from fl.files import FORMAT, check_format
+
+State = dict[str, Any]
+"""Dicts with string keys and lists, of numbers, strings, None, bytes, NumPy arrays and tensors."""
+
+_ARRAY = "$array"
+
+
+def _checksum(tree: str, arrays: dict[str, np.ndarray]) -> str:
+    value = zlib.crc32(tree.encode())
+    for name in sorted(arrays):
+        value = zlib.crc32(f"{arrays[name].dtype}{arrays[name].shape}".encode(), value)
+        value = zlib.crc32(arrays[name].tobytes(), value)
+    return str(value)
+
+
+def pack(state: State) -> bytes:
+    arrays: dict[str, np.ndarray] = {}
+
+    def set_aside(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, torch.Tensor):
+            kind, array = "tensor", value.numpy(force=True)
+        elif isinstance(value, np.ndarray):
+            kind, array = "numpy", value
+        elif isinstance(value, bytes):
+            kind, array = "bytes", np.frombuffer(value, np.uint8)
+        else:
+            raise TypeError(f"state cannot hold a {type(value).__name__}")
+        arrays[name := str(len(arrays))] = np.asarray(array, order="C")
+        return {_ARRAY: name, "kind": kind}
+
+    tree = json.dumps(state, default=set_aside)
+    metadata = {"format": str(FORMAT), "tree": tree, "checksum": _checksum(tree, arrays)}
+    return safetensors.numpy.save(arrays, metadata)
+
+
+def unpack(path: Path) -> State:
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+    except SafetensorError as error:
+        raise DamagedFileError(f"{path} is damaged: {error}") from None
+    version = metadata.get("format", "")
+    check_format(int(version) if version.isdecimal() else None, path)
+    if metadata.get("checksum") != _checksum(metadata.get("tree", ""), arrays):
+        raise DamagedFileError(f"{path} is damaged: its checksum is wrong")
+
+    def put_back(node: dict[str, Any]) -> Any:
+        if _ARRAY not in node:
+            return node
+        array = arrays[node[_ARRAY]]
+        if node["kind"] == "bytes":
+            return array.tobytes()
+        return torch.tensor(array) if node["kind"] == "tensor" else array.copy()
+
+    return json.loads(metadata["tree"], object_hook=put_back)
+
+
+def check_storable(state: Any, where: str) -> None:
+    """Refuse what a checkpoint would hand back changed, such as a dict whose keys are client numbers."""
+    if isinstance(state, dict):
+        for key, value in state.items():
+            if not isinstance(key, str):
+                raise TypeError(f"{where} has the key {key!r}; the keys of a state must be strings")
+            check_storable(value, f"{where}[{key!r}]")
+    elif isinstance(state, list):
+        for value in state:
+            check_storable(value, where)
+    elif not isinstance(state, float | int | str | bytes | np.generic | np.ndarray | torch.Tensor | None):
+        raise TypeError(f"{where} is a {type(state).__name__}, which a checkpoint cannot hold")

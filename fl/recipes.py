@@ -1,0 +1,86 @@
+"""How to train: the one recipe that the loop takes, and the settings from which the honest ones are made."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+from torch import Tensor
+
+from fl.images import Patch
+from fl.randomness import Stream
+from fl.settings import Many, Settings
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """SGD with momentum. An *update* below is the flat parameters less those that training began with."""
+
+    epochs: int
+    lr: float
+    batch_size: int
+    momentum: float = 0.9
+    weight_decay: float = 0.0
+    label_smoothing: float = 0.0
+    cosine: bool = False
+    """Decay the rate to zero over the steps."""
+    max_steps: int | None = None
+    patch: Patch | None = None
+    poison: float = 0.0
+    """Share of the batch size that gets `patch` and its target. A short batch gets the same count."""
+    loss: Callable[[Tensor, Tensor], Tensor] | None = None
+    """The loss to minimise, from the cross-entropy and the update."""
+    mask: Tensor | None = None
+    """Multiplies the flat gradient."""
+    clip_gradient: float | None = None
+    project: Callable[[Tensor], Tensor] | None = None
+    """Replaces the update after each epoch."""
+    keep_momentum: bool = True
+    """Whether momentum carries over from one epoch to the next."""
+
+    def steps(self, samples: int) -> int:
+        steps = self.epochs * -(-samples // self.batch_size)
+        return min(steps, self.max_steps or steps)
+
+
+class Client(Settings):
+    """How a benign client trains: SGD with cosine decay over its steps."""
+
+    epochs: Many[Annotated[int, Field(ge=1)]] = Field((1, 2, 3), min_length=1)
+    """Local epochs; each appearance draws one."""
+    lr: Many[Annotated[float, Field(gt=0)]] = Field((0.003, 0.004, 0.005), min_length=1)
+    """Initial rate; each appearance draws one."""
+    batch_size: int = Field(64, ge=2)
+    """Attackers use it too."""
+    momentum: float = Field(0.9, ge=0, lt=1)
+    """SGD momentum."""
+    weight_decay: float = Field(5e-4, ge=0)
+    """L2 penalty on every parameter."""
+    label_smoothing: float = Field(0.05, ge=0, lt=1)
+    """Share of each label that is spread over all classes."""
+
+    def draw(self, stream: Stream) -> Recipe:
+        rng = stream.sub("recipe").rng()
+        epochs, lr = self.epochs[rng.integers(len(self.epochs))], self.lr[rng.integers(len(self.lr))]
+        return Recipe(
+            epochs, lr, self.batch_size, self.momentum, self.weight_decay, self.label_smoothing, True
+        )
+
+
+class Pretraining(Settings):
+    """Central training on the whole training split, with crop and flip, for `init = "pretrained"`."""
+
+    epochs: int = Field(100, ge=1)
+    """Passes over the training split."""
+    max_steps: int = Field(78_200, ge=1)
+    """Stop after this many steps, which is 100 epochs of CIFAR-10."""
+    lr: float = Field(0.05, gt=0)
+    """Initial rate, with cosine decay."""
+    batch_size: int = Field(64, ge=2)
+    """Images a step."""
+    seed: int = Field(0, ge=0)
+    """Its own seed, so that runs of every seed share one model."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(self.epochs, self.lr, self.batch_size, 0.9, 5e-4, 0.1, True, self.max_steps)

@@ -1,0 +1,117 @@
+"""A model's state as two flat vectors, and the layout that gives their parts names."""
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+STAGES = ("stem", "layer1", "layer2", "layer3", "layer4", "head")
+
+
+class Weights(NamedTuple):
+    params: Tensor
+    """The trainable parameters, `[parameters]`."""
+    buffers: Tensor
+    """The float buffers (BatchNorm statistics), `[buffers]`. Integer buffers are never exchanged."""
+
+    def to(self, device: torch.device | str) -> "Weights":
+        return Weights(self.params.to(device), self.buffers.to(device))
+
+    def hash(self) -> str:
+        return hashlib.sha256(torch.cat(self).numpy(force=True).data).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Where named tensors lie in a flat vector.
+
+    Convolution kernels lie channels-last, so that training works on the vector in place.
+    """
+
+    shapes: Mapping[str, tuple[int, ...]]
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        ends = list(accumulate(map(math.prod, self.shapes.values()), initial=0))
+        return {name: slice(ends[i], ends[i + 1]) for i, name in enumerate(self.shapes)}
+
+    @cached_property
+    def size(self) -> int:
+        return sum(map(math.prod, self.shapes.values()))
+
+    def view(self, flat: Tensor, name: str) -> Tensor:
+        """One tensor of `[..., size]` in its own shape, sharing memory."""
+        part, shape, lead = flat[..., self.slices[name]], self.shapes[name], flat.shape[:-1]
+        if len(shape) == 4:
+            return part.view((*lead, shape[0], *shape[2:], shape[1])).movedim(-1, -3)
+        return part.view((*lead, *shape))
+
+    def views(self, flat: Tensor) -> dict[str, Tensor]:
+        return {name: self.view(flat, name) for name in self.shapes}
+
+    def rows(self, flat: Tensor, name: str) -> Tensor:
+        """One tensor of `[..., size]` as `[..., its first dimension, the rest]`, sharing memory."""
+        return flat[..., self.slices[name]].unflatten(-1, (math.prod(self.shapes[name][:1]), -1))
+
+    def flatten(self, tensors: Mapping[str, Tensor]) -> Tensor:
+        flat = torch.empty(self.size)
+        for name, view in self.views(flat).items():
+            view.copy_(torch.as_tensor(tensors[name]).detach())
+        return flat
+
+
+@dataclass(frozen=True)
+class Layout:
+    params: Packing
+    buffers: Packing
+    stages: Mapping[str, str]
+    """Each parameter's stage, one of `STAGES`."""
+
+    def __post_init__(self) -> None:
+        for name, stage in self.stages.items():
+            if stage not in STAGES:
+                raise ValueError(f"{name} is in stage {stage!r}; the stages are {', '.join(STAGES)}")
+
+    @classmethod
+    def of(cls, network: nn.Module, stage: Callable[[str], str]) -> "Layout":
+        params = {name: tuple(p.shape) for name, p in network.named_parameters() if p.requires_grad}
+        stored = network.state_dict()
+        buffers = {
+            name: tuple(b.shape)
+            for name, b in network.named_buffers()
+            if b.is_floating_point() and name in stored
+        }
+        return cls(Packing(params), Packing(buffers), {name: stage(name) for name in params})
+
+    def names(self, stage: str) -> list[str]:
+        return [name for name in self.params.shapes if self.stages[name] == stage]
+
+    def matrices(self, stage: str | None = None) -> list[str]:
+        """The parameters of two or more dimensions: the weights of convolutions and linear layers."""
+        names = self.names(stage) if stage else self.params.shapes
+        return [name for name in names if len(self.params.shapes[name]) >= 2]
+
+    @property
+    def head(self) -> str:
+        """The head's weight matrix, which has a row for each class."""
+        if not (matrices := self.matrices("head")):
+            raise ValueError("the model has no weight matrix in its 'head' stage")
+        return matrices[-1]
+
+    def flatten(self, tensors: Mapping[str, Tensor]) -> Weights:
+        """Raises `ValueError` if a tensor is missing or has another shape."""
+        for name, shape in {**self.params.shapes, **self.buffers.shapes}.items():
+            if name not in tensors:
+                raise ValueError(f"it has no {name}")
+            if tuple(tensors[name].shape) != shape:
+                raise ValueError(f"its {name} has shape {tuple(tensors[name].shape)}, not {shape}")
+        return Weights(self.params.flatten(tensors), self.buffers.flatten(tensors))
+
+    def unflatten(self, weights: Weights) -> dict[str, Tensor]:
+        return self.params.views(weights.params) | self.buffers.views(weights.buffers)

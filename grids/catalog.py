@@ -1,0 +1,29 @@
+"""The names that a grid can give to models, attacks and defenses."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from attacks import ATTACKS
+from fedmast.defense import FedMast
+from fl.attack import Attack, Coalition
+from fl.defense import Defense
+from fl.defenses import BASELINES
+from fl.model import Model
+from fl.resnet import TinyResNet18
+from fl.settings import Component
+
+BUILT_IN: dict[str, Mapping[str, type[Component]]] = {
+    "model": {"tiny-resnet18": TinyResNet18},
+    "attack": ATTACKS,
+    "defense": {"fedmast": FedMast, **BASELINES},
+}
+VARIANTS: dict[str, Mapping[str, Mapping[str, Any]]] = {"model": {}, "attack": {}, "defense": {}}
+"""Named variants that every grid has, written as a grid's own would be."""
+DEFAULT = {"model": "tiny-resnet18", "attack": "none", "defense": "fedmast"}
+BASES: dict[str, tuple[type[Component], ...]] = {
+    "model": (Model,),
+    "attack": (Attack, Coalition),
+    "defense": (Defense,),
+}
+"""What a plug-in subclasses."""
+KINDS = tuple(BUILT_IN)

@@ -1,0 +1,75 @@
+"""Dotted keys into settings classes, and the checking of one value at a time."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from fl.errors import InputError, suggest
+from fl.settings import NamesFile, Settings
+
+
+@cache
+def fields(kind: type[Settings]) -> dict[str, FieldInfo]:
+    """The settings by dotted key, those of nested groups included."""
+    found = {}
+    for name, field in kind.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
+            found |= {f"{name}.{key}": inner for key, inner in fields(field.annotation).items()}
+        else:
+            found[name] = field
+    return found
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for key, value in flat.items():
+        *groups, name = key.split(".")
+        node = tree
+        for group in groups:
+            node = node.setdefault(group, {})
+        node[name] = tuple(value) if isinstance(value, list) else value
+    return tree
+
+
+def names_file(field: FieldInfo) -> NamesFile | None:
+    return next((mark for mark in field.metadata if isinstance(mark, NamesFile)), None)
+
+
+@cache
+def _adapter(field: FieldInfo) -> TypeAdapter[Any]:
+    kind: Any = Annotated[field.annotation, None, *field.metadata]
+    return TypeAdapter(kind, config=ConfigDict(strict=True, allow_inf_nan=False))
+
+
+def checked(field: FieldInfo, value: Any) -> Any:
+    """The value as the setting holds it."""
+    try:
+        return _adapter(field).validate_python(tuple(value) if isinstance(value, list) else value)
+    except ValidationError as error:
+        raise InputError(explain(error, value)) from None
+
+
+def explain(error: ValidationError, value: Any) -> str:
+    problems = error.errors()
+    # Of a union's branches, the one whose type fits has the message that helps.
+    problems = [p for p in problems if p["type"].startswith(("greater", "less"))] or problems
+    wanted = dict.fromkeys(
+        p["msg"].removeprefix("Input should be ").replace("tuple", "list") for p in problems
+    )
+    verb = "must be " if problems[0]["msg"].startswith("Input should be ") else ""
+    message = f"{verb}{', or '.join(wanted)}, not {value!r}"
+    for problem in problems:
+        if problem["type"] == "literal_error" and isinstance(problem["input"], str):
+            hint = suggest(problem["input"], problem["ctx"]["expected"].split("'")[1::2])
+            return f"{message}; {hint}" if hint.endswith("?") else message
+    return message

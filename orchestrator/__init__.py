@@ -1,0 +1,1 @@
+"""The command line, the Ray engine, the result store and the tables."""

@@ -1,0 +1,103 @@
+"""`fedmast init`, `plan` and `list`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.table import Table
+
+from fl.errors import InputError, match
+from orchestrator.cli.common import Adds, AsJson, Grid, Sets, console, print_json
+
+app = typer.Typer()
+MOST_SHOWN = 200
+
+
+@app.command()
+def init(
+    preset: Annotated[str, typer.Argument(metavar="PRESET", help="`fedmast list presets` names them.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, PRESET.toml.")] = None,
+) -> None:
+    """Write a preset out as a commented file to edit."""
+    from grids.presets import presets
+
+    name = match(preset, presets(), "preset")
+    path = out or Path(f"{name}.toml")
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(presets()[name])
+    except FileExistsError:
+        raise InputError(f"{path} exists; remove it, or name another file with --out") from None
+    print(f"Wrote {path}. Edit it, then: fedmast run {path}")
+
+
+def _shown(value: Any) -> str:
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+@app.command()
+def plan(grid: Grid, sets: Sets = None, adds: Adds = None, as_json: AsJson = False) -> None:
+    """Show a grid's runs and the work that they share. Needs no data, and writes nothing."""
+    from grids import planning
+
+    planned = planning.plan(grid, sets or (), adds or ())
+    if as_json:
+        print_json({"runs": list(map(vars, planned.runs)), "shared": list(map(vars, planned.shared))})
+        return
+    shown = planned.runs[:MOST_SHOWN]
+    # A setting gets a column if it tells apart two runs of one attack and defense.
+    seen: dict[tuple[str, str, str], Any] = {}
+    varying = {
+        key: None
+        for run in shown
+        for key, value in run.config.items()
+        if seen.setdefault((run.labels["attack"], run.labels["defense"], key), value) != value
+    }
+    keys = [
+        key
+        for key in dict.fromkeys(["dataset", "alpha", "budget", "seed", *varying])
+        if key not in ("attack", "defense")
+    ]
+    table = Table("id", "attack", "defense", *keys, box=None, pad_edge=False)
+    for run in shown:
+        table.add_row(
+            run.id, run.labels["attack"], run.labels["defense"], *(_shown(run.config.get(k)) for k in keys)
+        )
+    out = console()
+    out.print(table)
+    if len(planned.runs) > len(shown):
+        out.print(f"... and {len(planned.runs) - len(shown):,} more; --json lists all")
+    pretrained = sum(run.kind == "pretrained" for run in planned.shared)
+    out.print(
+        f"\nRuns: {len(planned.runs):,}. Shared between them: pretrained models {pretrained}, "
+        f"frozen histories {len(planned.shared) - pretrained}."
+    )
+
+
+@app.command("list")
+def list_(
+    topic: Annotated[
+        str | None,
+        typer.Argument(
+            help="A component's name, or: run, models, attacks, defenses, datasets, presets. By default, all."
+        ),
+    ] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
+) -> None:
+    """List the components with their settings, the data sets and the presets."""
+    from grids.reference import as_markdown, sections
+
+    chosen = sections(topic)
+    if markdown:
+        print(as_markdown(chosen), end="")
+        return
+    out = console()
+    for section in chosen:
+        out.print(f"\n{section.title}", style="bold")
+        out.print(section.about)
+        if section.rows:
+            table = Table(*section.header, box=None, padding=(0, 0, 0, 2))
+            for row in section.rows:
+                table.add_row(*row)
+            out.print(table)

@@ -1,0 +1,74 @@
+"""`fedmast replay`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fl.errors import DamagedFileError, InputError, canonical, match
+
+app = typer.Typer()
+
+
+def _rules(sets: list[str]) -> Any:
+    from fedmast.rules import Rules
+    from grids.overrides import assignment
+    from grids.schema import checked, fields
+
+    values = {}
+    for text in sets:
+        key, value = assignment(text, "--set")
+        try:
+            name = match(
+                canonical(key).removeprefix("defense.").removeprefix("fedmast."), fields(Rules), "setting"
+            )
+            if name in ("history", "history_rounds", "baseline"):
+                raise InputError("the recorded features already settle it; --history gives a frozen history")
+            values[name] = checked(fields(Rules)[name], value)
+        except InputError as error:
+            raise InputError(f"--set {key}: {error}") from None
+    return Rules(**values)
+
+
+@app.command()
+def replay(
+    updates: Annotated[
+        Path, typer.Argument(metavar="UPDATES.parquet", help="`round`, `client` and the 32 features.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE.parquet", help="Where the decisions go.")],
+    history: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A frozen history. Without one, rolling.")
+    ] = None,
+    sets: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One of FedMAST's settings.")
+    ] = None,
+) -> None:
+    """Make FedMAST's decisions on recorded features, without training."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from fedmast import history as histories
+    from fedmast import replay as replaying
+    from fedmast.judge import Judge
+    from fl.files import check_format, write_bytes
+    from orchestrator.store import rows
+
+    for path in filter(None, (updates, history)):
+        if not path.is_file():
+            raise InputError(f"{path} is not a file")
+        if out.exists() and out.samefile(path):
+            raise InputError(f"--out would overwrite {path}")
+    if not out.parent.is_dir():
+        raise InputError(f"--out: there is no folder {out.parent}")
+    judge = Judge(_rules(sets or []), histories.read(history) if history else histories.History())
+    try:
+        recorded = pq.ParquetFile(updates, page_checksum_verification=True).read()
+    except (pa.ArrowException, OSError) as error:
+        raise DamagedFileError(f"{updates} is damaged, or not a Parquet file: {error}") from None
+    check_format(int((recorded.schema.metadata or {}).get(rows.FORMAT_KEY, 1)), updates)
+    try:
+        decisions = replaying.replay(recorded, judge)
+    except InputError as error:
+        raise InputError(f"{updates}: {error}") from None
+    write_bytes(out, rows.to_parquet(decisions))
+    print(f"Accepted {sum(decisions['accepted'].to_pylist()):,} of {len(decisions):,} updates; wrote {out}")

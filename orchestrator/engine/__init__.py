@@ -1,0 +1,1 @@
+"""Running a plan: the actors, the round loop and the scheduler."""

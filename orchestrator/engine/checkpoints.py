@@ -1,0 +1,55 @@
+"""When and how a run's state is committed."""
+
+import time
+from collections.abc import Mapping
+
+from fl.errors import DamagedFileError
+from fl.packing import State, check_storable, pack, unpack
+from orchestrator.engine.task import Task
+from orchestrator.store.claims import Claim
+from orchestrator.store.folder import CHECKPOINT
+
+
+class Checkpoints:
+    """One file holds all of the state, so that it is always that of one round."""
+
+    def __init__(self, task: Task, claim: Claim) -> None:
+        self.task, self.claim = task, claim
+        self.notice: str | None = None
+        self._next = time.monotonic() + 1
+
+    def load(self) -> State | None:
+        path = self.task.folder.path / CHECKPOINT
+        try:
+            state = unpack(path)
+            if (state["id"], state["fingerprint"]) != (self.task.id, self.task.fingerprint):
+                raise DamagedFileError(f"{path} belongs to another run")
+        except FileNotFoundError:
+            return None
+        except DamagedFileError as error:
+            self.notice = f"{error}; starting again"
+            return None
+        return state
+
+    @property
+    def due(self) -> bool:
+        """Rounds can be redone exactly, so commits are spaced to take at most 2% of the time, and a second apart."""
+        return time.monotonic() >= self._next
+
+    def commit(self, round: int, state: State, files: Mapping[str, bytes], began: float) -> None:
+        """`began` is when, on the monotonic clock, the caller started to prepare `state` and `files`."""
+        check_storable(state, "state")
+        self.claim.write(
+            CHECKPOINT, pack({"id": self.task.id, "fingerprint": self.task.fingerprint, **state})
+        )
+        self._write(files)
+        self.task.folder.update(self.claim, round=round)
+        self._next = time.monotonic() + max(1, 50 * (time.monotonic() - began))
+
+    def finish(self, round: int, files: Mapping[str, bytes]) -> None:
+        self._write(files)
+        self.task.folder.finish(self.claim, round, files)
+
+    def _write(self, files: Mapping[str, bytes]) -> None:
+        for name, content in files.items():
+            self.claim.write(name, content)

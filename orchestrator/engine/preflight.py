@@ -1,0 +1,49 @@
+"""What is checked before anything starts or is written: the data, and what the folder already holds."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from fl.data import cache
+from fl.data.importing import require
+from fl.errors import DamagedFileError, InputError
+from grids.run import Plan
+from orchestrator.engine.task import Task
+
+
+def _done(task: Task) -> bool:
+    try:
+        return task.folder.verified().state == "done"
+    except DamagedFileError:
+        return False
+
+
+def _check_fingerprints(tasks: Iterable[Task]) -> None:
+    for task in tasks:
+        with suppress(DamagedFileError):
+            if (stored := task.folder.config()) and stored["fingerprint"] != task.fingerprint:
+                raise InputError(
+                    f"{task.folder.path} was run on other data than is now called {task.run.config['dataset']}: "
+                    "use another --out, or give the new data another name"
+                )
+
+
+def unfinished(plan: Plan, results: Path) -> list[Task]:
+    """The work that is left: what runs share, and then the runs, costliest first."""
+    results = results.absolute()
+    if results.exists() and not results.is_dir():
+        raise InputError(f"{results} is not a folder")
+    fingerprints = {
+        name: require(name).fingerprint for name in dict.fromkeys(run.config["dataset"] for run in plan.runs)
+    }
+    shared, own = (
+        [Task(r.id, results, fingerprints[r.config["dataset"]], r) for r in runs]
+        for runs in (plan.shared, plan.runs)
+    )
+    started = {path.name for path in (results / "runs").glob("*")}
+    _check_fingerprints(task for task in own if task.id in started)
+    left = sorted((t for t in own if t.id not in started or not _done(t)), key=lambda task: -task.run.cost)
+    for name, size in {(task.run.config["dataset"], task.run.config["image_size"]) for task in left}:
+        cache.load(name, size)  # shrinks the images now, once, rather than in every actor
+    needed = {need for task in left for need in task.run.needs}
+    return [task for task in shared if task.id in needed and not _done(task)] + left

@@ -1,0 +1,127 @@
+"""Progress: live bars on a terminal, and a line now and then in a log."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from orchestrator.engine.task import Task
+from orchestrator.store.folder import TRACE
+
+LOG_EVERY = 30.0
+
+
+def _clock(seconds: float | None) -> str:
+    return "-:--:--" if seconds is None else str(timedelta(seconds=round(seconds)))
+
+
+@dataclass
+class _Line:
+    task: Task
+    length: int
+    first: int = 0
+    round: int = 0
+    mta: float | None = None
+    asr: float | None = None
+    began: float = field(default_factory=time.monotonic)
+    logged: float = field(default_factory=time.monotonic)
+
+    def place(self) -> str:
+        return f"{'epoch' if self.task.run.kind == 'pretrained' else 'round'} {self.round}/{self.length}"
+
+    def measures(self) -> str:
+        named = (("MTA", self.mta), ("ASR", self.asr))
+        return "  ".join(f"{name} {value:6.1%}" for name, value in named if value is not None)
+
+    def left(self) -> str:
+        done = self.round - self.first
+        return f"{_clock((time.monotonic() - self.began) * (self.length - self.round) / done if done > 0 else None)} left"
+
+
+class Display:
+    def __init__(self, tasks: Sequence[Task], console: Console) -> None:
+        self._console, self._lines = console, dict[Task, _Line]()
+        self._runs = sum(task.run.kind == "run" for task in tasks)
+        self._ended, self._announced = 0, set[Task]()
+        self._cost, self._spent, self._began = sum(task.run.cost for task in tasks), 0.0, time.monotonic()
+        self._live = Live(console=console, get_renderable=self._render, refresh_per_second=2, transient=True)
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._live.stop()
+
+    def _render(self) -> RenderableType:
+        table, lines = Table.grid(padding=(0, 2)), list(self._lines.values())
+        for line in lines:
+            bar = ProgressBar(line.length, line.round, width=12)
+            table.add_row(Text(line.task.run.title), bar, line.place(), line.measures(), line.left())
+        spent = self._spent + sum(
+            line.task.run.cost * (line.round - line.first) / line.length for line in lines
+        )
+        left = (time.monotonic() - self._began) * max(0, self._cost - spent) / spent if spent > 0 else None
+        bar = ProgressBar(max(self._cost, 1), spent, width=12)
+        table.add_row(
+            "all", bar, f"runs {self._ended}/{self._runs}", "", f"{_clock(left)} left", style="bold"
+        )
+        return table
+
+    def notice(self, message: str, style: str = "yellow") -> None:
+        self._console.print(Text(message, style), soft_wrap=True)
+
+    def elsewhere(self, task: Task) -> None:
+        self._lines.pop(task, None)
+        if task not in self._announced:
+            self._announced.add(task)
+            self.notice(f"waiting for {task.id} ({task.run.title}), which another job has", "dim")
+
+    def begin(self, task: Task, length: int) -> None:
+        self._lines[task] = _Line(task, length)
+
+    def resume(self, task: Task, round: int) -> None:
+        line = self._lines[task]
+        if round and not line.round:
+            line.first = round
+            self._cost -= task.run.cost * round / line.length
+            self.notice(f"resuming {task.id} ({task.run.title}) after {round} of {line.length}", "dim")
+        line.round = round
+
+    def round(self, task: Task) -> int:
+        return self._lines[task].round
+
+    def advance(self, task: Task, **news: float | None) -> None:
+        vars(line := self._lines[task]).update(news)
+        if not self._console.is_terminal and time.monotonic() - line.logged > LOG_EVERY:
+            line.logged = time.monotonic()
+            self.notice(
+                f"        {task.id}  {task.run.title}  {line.place()}  {line.measures()}  {line.left()}", ""
+            )
+
+    def _close(self, task: Task) -> _Line | None:
+        self._ended += task.run.kind == "run"
+        line = self._lines.pop(task, None)
+        self._spent += task.run.cost * (line.round - line.first) / line.length if line else 0
+        self._cost -= task.run.cost * (1 - line.round / line.length if line else 1)
+        return line
+
+    def end(self, task: Task, skipped: bool = False) -> None:
+        if (line := self._close(task)) and not skipped:
+            took = _clock(time.monotonic() - line.began)
+            self.notice(
+                f"done    {task.id}  {task.run.title}  {line.place()}  {line.measures()}  in {took}", ""
+            )
+
+    def fail(self, task: Task, cause: str, traced: bool) -> None:
+        self._close(task)
+        see = f" (see {task.folder.path / TRACE})" if traced else ""
+        self.notice(f"failed  {task.id}  {task.run.title}: {cause}{see}", "red")

@@ -1,0 +1,196 @@
+"""The server of one run: the global model, the defense's state, and what is recorded of each round."""
+
+import json
+import time
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedmast import history as histories
+from fedmast.columns import FEATURES
+from fedmast.defense import FedMast, feature_columns, feature_table, frozen_history
+from fl.defense import Defense, Round, Ruling, finite_rows, rule, spread
+from fl.learner import Learner, Tally
+from fl.model import Network
+from fl.packing import State
+from fl.randomness import Stream
+from fl.weights import Weights
+from grids.experiment import made_for
+from orchestrator.engine.checkpoints import Checkpoints
+from orchestrator.engine.client import Broadcast, Delivery
+from orchestrator.engine.ledger import Ledger
+from orchestrator.engine.task import Opened, Reply, Task
+from orchestrator.engine.world import world_of
+from orchestrator.store.claims import Claim
+from orchestrator.store.folder import HISTORY, MODEL
+
+
+class Server:
+    def __init__(self, task: Task, claim: Claim) -> None:
+        self.task, self.world, self.checkpoints = task, world_of(task), Checkpoints(task, claim)
+        facts = self.world.data.description.facts
+        self.network = Network(self.world.model, facts.shape, facts.classes)
+        self.defense = self._defense()
+        saved = self.checkpoints.load() or {}
+        self.model = Weights(*saved["model"]) if saved else self._initial_model()
+        self.last_change = Weights(*saved["last_change"]) if saved.get("last_change") else None
+        self.defense_state: State = saved.get("defense", {})
+        self.coalition_state: State = saved.get("coalition", {})
+        self.logged = histories.History(baseline=saved.get("logged_baseline"))
+        self.unscored = {int(round): Weights(*model) for round, model in saved.get("unscored", {}).items()}
+        self.ledger = Ledger(task.id, saved.get("ledger"))
+        if not saved:
+            self._close_round()
+        self._whole, self._round_began = True, time.monotonic()
+
+    def _defense(self) -> Defense:
+        defense = self.world.defense
+        if recorded := self.task.needed("history"):
+            return defense.model_copy(update={"history": str(recorded / HISTORY)})
+        if isinstance(defense, FedMast) and defense.history not in ("frozen", "rolling"):
+            histories.check_made_for(
+                Path(defense.history), made_for(self.task.run.config, self.task.fingerprint)
+            )
+        return defense
+
+    def _initial_model(self) -> Weights:
+        federation = self.world.federation
+        if federation.init == "random":
+            return self.network.random_weights(Stream.of(federation.seed, "initial model"))
+        pretrained = self.task.needed("pretrained")
+        return self.network.read(pretrained / MODEL if pretrained else Path(federation.init))
+
+    @property
+    def round(self) -> int:
+        return len(self.ledger.rounds) - 1
+
+    def _close_round(self, **row: Any) -> None:
+        self.ledger.add_round(self.model.hash(), **row)
+        if self.task.run.kind == "run":
+            self.unscored[self.round] = self.model
+
+    def _broadcast(self) -> Broadcast:
+        return Broadcast(self.model, self.last_change, self.coalition_state)
+
+    def opened(self) -> Reply:
+        return Reply(Opened(self.round, list(self.unscored), self.checkpoints.notice), self._broadcast())
+
+    def unscored_model(self, round: int) -> Reply:
+        return Reply(payload=Broadcast(self.unscored[round]))
+
+    @cached_property
+    def _learner(self) -> Learner:
+        return Learner(self.network, self.world.data, torch.device("cpu"))
+
+    def _respond(self, weights: Weights, stream: Stream, count: int) -> Tensor:
+        noise = torch.from_numpy(stream.rng().random((count, *self.network.shape), "float32"))
+        return torch.cat([self._learner.predict(weights, part) for part in noise.split(256)])
+
+    def step(self, *deliveries: Delivery) -> Reply:
+        """Do the next round with these updates."""
+        self._whole = False
+        seconds: dict[str, float] = Counter()
+        for delivery in deliveries:
+            seconds[delivery.phase] += delivery.seconds
+            self.coalition_state = self.coalition_state if delivery.coalition is None else delivery.coalition
+        sent = dict(
+            sorted(item for d in deliveries if d.phase != "defense" for item in d.submissions.items())
+        )
+        trained = [s.update for d in deliveries if d.phase == "defense" for s in d.submissions.values()]
+        held = [len(self.world.partition.clients[client]) for client in sent]
+        round = Round(
+            self.round + 1,
+            list(sent),
+            torch.tensor([s.samples or count for s, count in zip(sent.values(), held, strict=True)]),
+            torch.stack([s.update for s in sent.values()]),
+            torch.stack([s.buffers for s in sent.values()]),
+            self.network.layout,
+            stream := self.world.stream.sub("defense", self.round + 1),
+            respond=self._respond,
+            server_update=torch.stack(trained).mean(0) if trained else None,
+        )
+        stream.seed_torch(torch.device("cpu"))
+
+        # Features are taken first, in case the defense changes the updates in place.
+        began = time.perf_counter()
+        logged = {} if isinstance(self.defense, FedMast) else self._features(round)
+        seconds["logging"] = (logged_at := time.perf_counter()) - began
+        ruling = rule(self.defense, round, self.model, self.defense_state)
+        seconds["defense"] += time.perf_counter() - logged_at
+        if taken := logged.keys() & ruling.columns.keys():
+            raise ValueError(f"a defense's own column cannot be called {min(taken)!r}")
+
+        self._apply(ruling)
+        now = time.monotonic()
+        timing = {f"{phase}_seconds": value for phase, value in seconds.items()} | {
+            "seconds": now - self._round_began
+        }
+        self._close_round(policy=ruling.policy, events=ruling.events, **timing)
+        attackers = {client for d in deliveries if d.phase == "attack" for client in d.submissions}
+        fixed: dict[str, Any] = {
+            "client": list(sent),
+            "samples": held,
+            "malicious": [client in attackers for client in sent],
+            "accepted": ruling.accepted,
+            "selected": [accepted and ruling.applied is not None for accepted in ruling.accepted],
+            "reason": ruling.reasons,
+            "notes": [json.dumps(s.notes) if s.notes else None for s in sent.values()],
+        }
+        self.ledger.add_updates(fixed, dict.fromkeys(FEATURES, [None] * len(sent)) | logged | ruling.columns)
+        self._whole, self._round_began = True, now
+        return Reply(payload=self._broadcast())
+
+    def _features(self, round: Round) -> dict[str, list[Any]]:
+        if not len(rows := finite_rows(round)):
+            return {}
+        table = feature_table(round if len(rows) == len(round) else round.take(rows), self.logged)
+        return {name: spread(values, rows, len(round)) for name, values in feature_columns(table).items()}
+
+    def _apply(self, ruling: Ruling) -> None:
+        if ruling.applied is not None:
+            self.last_change = Weights(ruling.applied, ruling.model.buffers - self.model.buffers)
+            if not isinstance(self.defense, FedMast):
+                self.logged.follow(ruling.applied.numpy())
+        self.model = ruling.model
+
+    def score(self, round: int, tallies: list[Tally], seconds: float) -> Reply:
+        del self.unscored[round]
+        return Reply(self.ledger.score(round, tallies, seconds))
+
+    def commit(self, now: bool = False) -> Reply:
+        """Checkpoint if it is time to. A round that failed halfway is never committed."""
+        if self._whole and (now or self.checkpoints.due):
+            began = time.monotonic()
+            state = {
+                "model": list(self.model),
+                "last_change": list(self.last_change or ()),
+                "defense": self.defense_state,
+                "coalition": self.coalition_state,
+                "logged_baseline": self.logged.baseline,
+                "unscored": {str(round): list(model) for round, model in self.unscored.items()},
+                "ledger": self.ledger.export(),
+            }
+            complete = min(self.unscored, default=self.round + 1) - 1
+            self.checkpoints.commit(max(complete, 0), state, self.ledger.files(complete), began)
+            self.ledger.rounds[-1]["store_seconds"] += time.monotonic() - began
+        return Reply()
+
+    def finish(self) -> Reply:
+        product = (
+            self._history_files()
+            if self.task.run.kind == "history"
+            else {MODEL: self.network.serialise(self.model)}
+        )
+        self.checkpoints.finish(self.round, product | self.ledger.files(self.round))
+        return Reply()
+
+    def _history_files(self) -> dict[str, bytes]:
+        history, config = frozen_history(self.defense_state), self.task.run.config
+        baseline = self.network.layout.params.views(torch.from_numpy(history.baseline))
+        purpose = made_for(config, None) | made_for(config, self.task.fingerprint)
+        purpose["client recipe"] = {key: value for key, value in config.items() if key.startswith("client.")}
+        return histories.files(HISTORY, history, purpose, {name: t.numpy() for name, t in baseline.items()})

@@ -1,0 +1,1 @@
+"""The result folder. Nothing here loads torch or Ray."""

@@ -1,0 +1,139 @@
+"""The right to write one run's folder, on file systems whose locks do not cross nodes.
+
+`claim/` holds one directory, named by its owner's token. A rename puts it there, which succeeds only if
+`claim/` is absent or empty. The owner drafts every file inside that directory and renames it into place,
+so once the directory is moved away, the owner can write nothing more. Breaking a claim is therefore always safe.
+"""
+
+import errno
+import json
+import os
+import secrets
+import shutil
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from fl.files import write_bytes
+
+LEASE = 90.0
+"""Seconds after its last heartbeat at which a claim from another machine expires."""
+HEARTBEAT = 10.0
+
+
+class ClaimLostError(Exception):
+    """Someone else has taken the run over."""
+
+
+@cache
+def _machine() -> str:
+    """Process ids mean the same to all who agree on this."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + str(
+            Path("/proc/self/ns/pid").readlink()
+        )
+    return socket.gethostname()
+
+
+def _started(pid: int) -> float | None:
+    """Seconds from boot to the start of a live process, which tell it from a later one with its id."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        if process.status() != psutil.STATUS_ZOMBIE:
+            return process.create_time() - psutil.boot_time()
+    return None
+
+
+def _owner() -> dict[str, Any]:
+    array, task = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
+    return {
+        "host": socket.gethostname(),
+        "machine": _machine(),
+        "pid": os.getpid(),
+        "started": _started(os.getpid()),
+        "job": f"{array}_{task}" if array else os.environ.get("SLURM_JOB_ID"),
+    }
+
+
+@dataclass(frozen=True)
+class Claim:
+    path: Path
+    """`FOLDER/claim/TOKEN`."""
+
+    @classmethod
+    def on(cls, folder: Path) -> "Claim | None":
+        """The claim that stands on a folder, whether or not its owner lives."""
+        try:
+            return next(map(cls, (folder / "claim").iterdir()), None)
+        except FileNotFoundError:
+            return None
+
+    @classmethod
+    def take(cls, folder: Path) -> "Claim | None":
+        """Claim the folder, unless a living owner has."""
+        token = secrets.token_hex(8)
+        draft = folder / f".claim-{token}"
+        (draft / token).mkdir(parents=True)
+        try:
+            (draft / token / "owner.json").write_text(json.dumps(_owner()))
+            # Our own new file tells the file server's time, which may not be this node's.
+            if (standing := cls.on(folder)) and not standing.alive(now=draft.stat().st_mtime):
+                standing.release()
+            draft.rename(folder / "claim")
+        except OSError as error:
+            shutil.rmtree(draft, ignore_errors=True)
+            if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+                return None
+            raise
+        return cls(folder / "claim" / token)
+
+    def owner(self) -> dict[str, Any]:
+        try:
+            return json.loads((self.path / "owner.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return {}
+
+    def alive(self, now: float) -> bool:
+        if not (owner := self.owner()):
+            return False
+        if owner["machine"] == _machine():
+            started = _started(owner["pid"])
+            return started is not None and abs(started - owner["started"]) < 2
+        try:
+            return now - self.path.stat().st_mtime < LEASE
+        except FileNotFoundError:
+            return False
+
+    def beat(self) -> None:
+        with suppress(OSError):  # a lost claim shows at its next write
+            os.utime(self.path)
+
+    def write(self, name: str, content: bytes) -> None:
+        try:
+            write_bytes(self.path.parents[1] / name, content, staging=self.path)
+        except OSError:
+            self.check()
+            raise
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            (self.path.parents[1] / name).rename(self.path / name)
+            (self.path / name).unlink()
+
+    def check(self) -> None:
+        if not self.path.is_dir():
+            raise ClaimLostError(f"another job has taken over {self.path.parents[1]}") from None
+
+    def release(self) -> None:
+        """End this claim, ours or another's. A later claim on the folder is not touched."""
+        ended = self.path.parents[1] / f".ended-{self.path.name}"
+        with suppress(FileNotFoundError):
+            self.path.rename(ended)
+            shutil.rmtree(ended, ignore_errors=True)
+        with suppress(OSError):
+            self.path.parent.rmdir()

@@ -1,0 +1,102 @@
+"""The files of one run, or of one piece of shared work."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from fl.errors import DamagedFileError
+from fl.files import cache_folder, file_digest, read_json, versioned_json
+from grids.run import Run
+from orchestrator.store.claims import Claim
+
+CONFIG, STATE, CHECKPOINT, MODEL = "config.json", "state.json", "checkpoint.safetensors", "model.safetensors"
+ROUNDS, UPDATES, HISTORY, TRACE = "rounds.parquet", "updates.parquet", "history.json", "error.txt"
+MOST_FAILURES = 3
+
+
+@dataclass(frozen=True)
+class Record:
+    """What `state.json` holds. Whether a started run is running shows in its claim."""
+
+    state: Literal["pending", "started", "failed", "done"] = "pending"
+    round: int = 0
+    """The last round that is stored; for pretraining, the last epoch."""
+    failures: int = 0
+    cause: str | None = None
+    files: dict[str, list[Any]] = field(default_factory=dict)
+    """For a finished run, each file's size, time of change and digest."""
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def of(cls, run: Run, results: Path, fingerprint: str = "") -> "RunFolder":
+        """Shared work lies in the cache, under its data's fingerprint, and so serves every result folder."""
+        return cls(results / "runs" / run.id if run.kind == "run" else shared_root(run.id) / fingerprint)
+
+    def record(self) -> Record:
+        try:
+            content = read_json(self.path / STATE)
+            return Record(*(content[name] for name in Record.__annotations__))
+        except FileNotFoundError:
+            return Record()
+        except KeyError as error:
+            raise DamagedFileError(f"{self.path / STATE} is damaged: it has no {error}") from None
+
+    def verified(self) -> Record:
+        """The record, or `DamagedFileError` if a finished run's file is not as it was written."""
+        record = self.record()
+        for name, (size, changed, digest) in record.files.items():
+            try:
+                now = (path := self.path / name).stat()
+            except FileNotFoundError:
+                if name == MODEL and ROUNDS in record.files:
+                    continue  # users leave models behind when they copy results
+                raise DamagedFileError(f"{path} is missing") from None
+            if now.st_size != size or (now.st_mtime_ns != changed and file_digest(path) != digest):
+                raise DamagedFileError(f"{path} is damaged: it is not as it was written")
+        return record
+
+    def config(self) -> dict[str, Any] | None:
+        try:
+            return read_json(self.path / CONFIG)
+        except FileNotFoundError:
+            return None
+
+    def update(self, claim: Claim, **changes: Any) -> None:
+        try:
+            record = self.record()
+        except DamagedFileError:
+            record = Record()
+        claim.write(STATE, versioned_json(asdict(replace(record, **changes))))
+
+    def begin(self, claim: Claim, run: Run, fingerprint: str, environment: dict[str, Any]) -> None:
+        """Note that work starts or resumes, and on what."""
+        try:
+            environments = (self.config() or {}).get("environments", [])
+        except DamagedFileError:
+            environments = []
+        environments += [] if environment in environments else [environment]
+        claim.write(
+            CONFIG, versioned_json(vars(run) | {"fingerprint": fingerprint, "environments": environments})
+        )
+        self.update(claim, state="started", cause=None, files={})
+        claim.remove(TRACE)
+
+    def fail(self, claim: Claim, cause: str, trace: str | None) -> None:
+        self.update(claim, state="failed", cause=cause, failures=self.record().failures + 1)
+        if trace:
+            claim.write(TRACE, trace.encode(errors="backslashreplace"))
+
+    def finish(self, claim: Claim, round: int, names: Iterable[str]) -> None:
+        stats = {name: (self.path / name).stat() for name in (CONFIG, *names)}
+        files = {name: [s.st_size, s.st_mtime_ns, file_digest(self.path / name)] for name, s in stats.items()}
+        self.update(claim, state="done", round=round, files=files)
+        claim.remove(CHECKPOINT)
+
+
+def shared_root(shared_id: str) -> Path:
+    return cache_folder() / "shared" / shared_id

@@ -1,0 +1,55 @@
+"""Snapshots of what was planned for a result folder, so that editing a grid or a plug-in changes no queued work."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+
+from fl.errors import DamagedFileError, InputError
+from fl.files import read_json, versioned_json, write_bytes
+from grids.run import Plan, Run
+
+
+def files_folder(results: Path) -> Path:
+    return results / "manifest" / "files"
+
+
+def write(results: Path, plan: Plan) -> Path:
+    """A plan is a file of its own, so that jobs which share a folder never overwrite each other's."""
+    content = {"name": plan.name, "runs": list(map(vars, plan.runs)), "shared": list(map(vars, plan.shared))}
+    text = versioned_json(content, indent=None)
+    path = results / "manifest" / f"{hashlib.sha256(text).hexdigest()[:16]}.json"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for digest, files in plan.files.items():
+            (folder := files_folder(results) / digest).mkdir(parents=True, exist_ok=True)
+            for name, data in files.items():
+                write_bytes(folder / name, data)
+        write_bytes(path, text)
+    except OSError as error:
+        raise InputError(f"cannot write results to {results}: {error.strerror}") from None
+    return path
+
+
+def read(path: Path) -> Plan:
+    content = read_json(path)
+    try:
+        return Plan(content["name"], *([Run(**run) for run in content[part]] for part in ("runs", "shared")))
+    except (KeyError, TypeError) as error:
+        raise DamagedFileError(f"{path} is damaged: {error}") from None
+
+
+def planned(results: Path) -> Plan:
+    """All that was ever planned for the folder. A run has the labels of the latest plan, and the tables of all."""
+    runs: dict[str, Run] = {}
+    shared: dict[str, Run] = {}
+    for path in sorted(
+        (results / "manifest").glob("[!.]*.json"), key=lambda path: (path.stat().st_mtime_ns, path)
+    ):
+        plan = read(path)
+        shared |= {run.id: run for run in plan.shared}
+        for run in plan.runs:
+            earlier = runs.get(run.id)
+            runs[run.id] = (
+                replace(run, tables=list(dict.fromkeys(earlier.tables + run.tables))) if earlier else run
+            )
+    return Plan(results.name, list(runs.values()), list(shared.values()))

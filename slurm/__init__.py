@@ -1,0 +1,1 @@
+"""Site profiles, batch scripts and the Slurm commands."""
