@@ -14,18 +14,14 @@ from fl.weights import Packing, Weights
 Positive = Annotated[float, Field(gt=0)]
 Epochs = Annotated[int, Field(ge=1, description="Epochs of poisoned training.")]
 Rate = Annotated[Positive, Field(description="Learning rate of the poisoned training.")]
-Poison = Annotated[
-    float, Field(gt=0, le=1, description="Poisoned examples in a batch, as a share of the batch size.")
-]
+Poison = Annotated[float, Field(gt=0, le=1, description="Poisoned examples in a batch, as a share of the batch size.")]
 Scale = Annotated[
     Positive | Named[Literal["replace"]],
     Field(description="Multiplies the update; `replace` is clients a round over attackers a round."),
 ]
 Bound = Annotated[
     Positive | Named[Literal["off", "benign"]],
-    Field(
-        description="Project the update to this norm after each epoch; `benign` is that of an honest update."
-    ),
+    Field(description="Project the update to this norm after each epoch; `benign` is that of an honest update."),
 ]
 
 
@@ -55,6 +51,4 @@ def clip(update: Tensor, bound: Tensor | float) -> Tensor:
 
 def clip_each(update: Tensor, reference: Tensor, packing: Packing) -> Tensor:
     """Shrink each tensor of `update` to at most the norm that it has in `reference`."""
-    return torch.cat(
-        [clip(update[part], reference[part].norm()) for part in packing.slices.values()] or [update]
-    )
+    return torch.cat([clip(update[part], reference[part].norm()) for part in packing.slices.values()] or [update])

@@ -33,9 +33,7 @@ class ConstrainAndScale(Attack):
 
     def craft(self, attacker: Attacker) -> Submission:
         clip = None if isinstance(self.clip_gradient, str) else self.clip_gradient
-        recipe = attacker.recipe(
-            self.epochs, self.lr, poison=self.poison, loss=self._loss, clip_gradient=clip
-        )
+        recipe = attacker.recipe(self.epochs, self.lr, poison=self.poison, loss=self._loss, clip_gradient=clip)
         trained = attacker.train(recipe)
         update = trained.params - attacker.model.params
         if attacker.last_update is not None and not isinstance(self.clamp, str):

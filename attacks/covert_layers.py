@@ -56,13 +56,9 @@ class CovertLayers(CriticalLayerAttack):
         noise = disguise.noise * found.proxies.std(0, correction=0) * stream.sub("noise").normal(origin)
         for name in names:
             noise[packing.slices[name]] = 0
-        update = (
-            transplant(found.average, found.poisoned, names, packing, disguise.mix).params + noise - origin
-        )
+        update = transplant(found.average, found.poisoned, names, packing, disguise.mix).params + noise - origin
         update = update.lerp(found.average.params - origin, disguise.blend)
-        wanted = (found.proxies - origin).norm(dim=1).quantile(0.5) * stream.sub("norm").rng().uniform(
-            0.95, 1.05
-        )
+        wanted = (found.proxies - origin).norm(dim=1).quantile(0.5) * stream.sub("norm").rng().uniform(0.95, 1.05)
         norm = update.norm()
         return Weights(
             origin + update * norm.lerp(wanted, disguise.match) / norm.clamp(min=1e-12), found.average.buffers

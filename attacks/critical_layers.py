@@ -13,9 +13,7 @@ from fl.settings import Named
 from fl.weights import Packing, Weights
 
 
-def transplant(
-    base: Weights, donor: Weights, names: list[str], packing: Packing, share: float = 1.0
-) -> Weights:
+def transplant(base: Weights, donor: Weights, names: list[str], packing: Packing, share: float = 1.0) -> Weights:
     """`base`, with `share * donor + max(0, 1 - share) * base` in the named tensors."""
     params = base.params.clone()
     for part in map(packing.slices.__getitem__, names):
@@ -58,9 +56,7 @@ class CriticalLayerAttack(Attack):
 
     def analyse(self, attacker: Attacker) -> Analysis:
         layout = attacker.learner.layout
-        params, buffers = map(
-            torch.stack, zip(*(self._proxy(attacker, n) for n in range(self.proxies)), strict=True)
-        )
+        params, buffers = map(torch.stack, zip(*(self._proxy(attacker, n) for n in range(self.proxies)), strict=True))
         average = Weights(params.mean(0), buffers.mean(0))
         poisoned = attacker.train(attacker.recipe(self.epochs, self.lr, poison=self.poison), start=average)
         success = attacker.success(poisoned)
@@ -71,7 +67,6 @@ class CriticalLayerAttack(Attack):
         enough = (
             count
             for count in range(1, len(ranked))
-            if attacker.success(transplant(average, poisoned, ranked[:count], layout.params))
-            >= self.coverage * success
+            if attacker.success(transplant(average, poisoned, ranked[:count], layout.params)) >= self.coverage * success
         )
         return Analysis(params, average, poisoned, success, ranked, next(enough, len(ranked)))

@@ -44,9 +44,7 @@ class Dba(Attack):
 
     def fit(self, setup: Setup) -> Self:
         super().fit(setup)
-        return self.model_copy(
-            update={"trigger": Trigger(target=self.trigger.target, colour=self.trigger.colour)}
-        )
+        return self.model_copy(update={"trigger": Trigger(target=self.trigger.target, colour=self.trigger.colour)})
 
     def turn(self, round: int) -> int | None:
         turn = super().turn(round)
@@ -60,8 +58,6 @@ class Dba(Attack):
 
     def craft(self, attacker: Attacker) -> Submission:
         lr = mean(attacker.benign.lr) / 2 if isinstance(self.lr, str) else self.lr
-        trained = attacker.train(
-            attacker.recipe(self.epochs, lr, weight_decay=self.weight_decay, poison=self.poison)
-        )
+        trained = attacker.train(attacker.recipe(self.epochs, lr, weight_decay=self.weight_decay, poison=self.poison))
         update = scale_factor(self.scale, attacker, self.budget) * (trained.params - attacker.model.params)
         return Submission(update, trained.buffers, {"bar": attacker.rank % 4})

@@ -25,7 +25,5 @@ class Neurotoxin(Attack):
             largest = last.abs().topk(round(self.frozen * len(last)), sorted=False).indices
             mask = torch.ones_like(last).index_fill_(0, largest, 0)
         project = None if self.bound == "off" else partial(clip, bound=norm_bound(self.bound, attacker))
-        recipe = attacker.recipe(
-            self.epochs, self.lr, cosine=True, poison=self.poison, mask=mask, project=project
-        )
+        recipe = attacker.recipe(self.epochs, self.lr, cosine=True, poison=self.poison, mask=mask, project=project)
         return attacker.submit(attacker.train(recipe))

@@ -85,7 +85,5 @@ def measure(
 
     thresholds = {axis: robust.limit(value, rules.k) for axis, value in values.items()}
     thresholds["hist"] = _history_threshold(values["hist"], rules.k)
-    values["spectral"], thresholds["spectral"] = (
-        (np.zeros(len(table)), np.inf) if "spectral" in rules.ablate else drift
-    )
+    values["spectral"], thresholds["spectral"] = (np.zeros(len(table)), np.inf) if "spectral" in rules.ablate else drift
     return Axes(values, thresholds, drivers, anchored, anchor_on)

@@ -38,9 +38,7 @@ class FedMast(Rules, Defense):
             raise ValueError(f"FedMAST needs at least {QUORUM} clients a round")
         # With fewer clients than the recorder's min_accept, every round has an event and nothing is admitted.
         if self.records_history and setup.clients_per_round < (least := Rules().min_accept):
-            raise ValueError(
-                f'a frozen history needs at least {least} clients a round; else set history = "rolling"'
-            )
+            raise ValueError(f'a frozen history needs at least {least} clients a round; else set history = "rolling"')
         return self
 
     @property
@@ -78,9 +76,7 @@ class FedMast(Rules, Defense):
     def aggregate(self, round: Round, state: State) -> Verdict:
         judge = self._judge(round, state)
         supplied = round.server_update
-        table = feature_table(
-            round, judge.history if supplied is None else History(baseline=supplied.numpy())
-        )
+        table = feature_table(round, judge.history if supplied is None else History(baseline=supplied.numpy()))
         decision = judge.decide(round.number, round.clients, table)
         step = self._step(round, decision)
         if step and not decision.events:

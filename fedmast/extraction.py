@@ -116,9 +116,7 @@ def _measure(u: Tensor, total: Tensor, count: int, baseline: Tensor, layout: Lay
     f["cos_to_others"] = _cos_to_others(u, total, count, norm)
     f["signature_cos"] = _cos(signature, mean_signature, norm)
     f["layer4_cos_to_mean"] = _cos(stage["layer4"], _stage(mean, layout, "layer4"), f["layer4_norm"])
-    f["head_cos_to_others"] = _cos_to_others(
-        stage["head"], _stage(total, layout, "head"), count, f["head_norm"]
-    )
+    f["head_cos_to_others"] = _cos_to_others(stage["head"], _stage(total, layout, "head"), count, f["head_norm"])
 
     head, baseline_head = layout.params.rows(u, layout.head), layout.params.rows(baseline, layout.head)
     moved = (head.abs() > 1e-12) & (baseline_head.abs() > 1e-12)

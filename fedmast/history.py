@@ -54,18 +54,12 @@ class History:
         self.baseline = _moved(self.baseline, applied)
 
 
-def files(
-    name: str, history: History, made_for: dict[str, Any], baseline: dict[str, np.ndarray]
-) -> dict[str, bytes]:
+def files(name: str, history: History, made_for: dict[str, Any], baseline: dict[str, np.ndarray]) -> dict[str, bytes]:
     """The contents of the JSON file `name`, and of the baseline's file beside it."""
 
     def by_name(statistics: np.ndarray | None) -> dict[str, list[float]]:
         assert statistics is not None
-        return {
-            name: pair
-            for name, pair in zip(BANK, statistics.T.tolist(), strict=True)
-            if not np.isnan(pair[0])
-        }
+        return {name: pair for name, pair in zip(BANK, statistics.T.tolist(), strict=True) if not np.isnan(pair[0])}
 
     assert history.signature is not None
     tensors = {name: np.array(array, order="C") for name, array in baseline.items()}
@@ -85,9 +79,7 @@ def read(path: Path) -> History:
     content = read_json(path)
 
     def as_array(statistics: dict[str, list[float]]) -> np.ndarray:
-        array = (
-            np.array([statistics.get(name, [np.nan, np.nan]) for name in BANK], float).reshape(len(BANK), 2).T
-        )
+        array = np.array([statistics.get(name, [np.nan, np.nan]) for name in BANK], float).reshape(len(BANK), 2).T
         if statistics.keys() - BANK or (array[1] <= 0).any():
             raise ValueError("its statistics must give features of the bank a median and a positive MAD")
         return array
@@ -106,17 +98,13 @@ def read_baseline(path: Path) -> dict[str, np.ndarray]:
     try:
         return safetensors.numpy.load_file(sidecar)
     except (SafetensorError, FileNotFoundError) as error:
-        raise DamagedFileError(
-            f"the history's baseline update, {sidecar}, is missing or damaged: {error}"
-        ) from None
+        raise DamagedFileError(f"the history's baseline update, {sidecar}, is missing or damaged: {error}") from None
 
 
 def check_made_for(path: Path, expected: dict[str, Any]) -> None:
     made_for = read_json(path).get("made_for")
     if not isinstance(made_for, dict):
-        raise InputError(
-            f"{path} does not say which model and data it was made for, so only `replay` takes it"
-        )
+        raise InputError(f"{path} does not say which model and data it was made for, so only `replay` takes it")
     for key, value in expected.items():
         if made_for.get(key) != value:
             raise InputError(f"{path} was made for another {key}: {made_for.get(key)}, not {value}")

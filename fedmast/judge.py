@@ -45,9 +45,7 @@ class Judge:
     def decide(self, round: int, clients: Sequence[int | str], table: np.ndarray) -> Decision:
         """`table` is `[clients, FEATURES]`, by rising client id."""
         rules, history, ids = self.rules, self.history, [str(client) for client in clients]
-        unscored = (
-            {"score": 0.0} | {f"d_{axis}": 0.0 for axis in AXES} | {f"t_{axis}": np.inf for axis in AXES}
-        )
+        unscored = {"score": 0.0} | {f"d_{axis}": 0.0 for axis in AXES} | {f"t_{axis}": np.inf for axis in AXES}
         if len(ids) < QUORUM:
             return Decision([None] * len(ids), "keep", ["too_few"], unscored)
         z = robust.z_scores(table)

@@ -40,7 +40,7 @@ def _checked(updates: pa.Table) -> pa.Table:
 
 
 def replay(updates: pa.Table, judge: Judge) -> pa.Table:
-    """A row for each update, by round and client. A row without any feature stands for an update that was not finite."""
+    """A row for each update, by round and client. A row without features stands for one that was not finite."""
     updates = _checked(updates)
     rounds, clients = updates["round"].to_pylist(), updates["client"].to_pylist()
     table = np.column_stack([updates[name].to_numpy() for name in FEATURES])
@@ -51,11 +51,7 @@ def replay(updates: pa.Table, judge: Judge) -> pa.Table:
         rows = list(group)
         scored = [row for row in rows if finite[row]]
         decision = judge.decide(round, [clients[row] for row in scored], table[scored])
-        values = {
-            n: np.broadcast_to(v, len(scored)).tolist()
-            for n, v in decision.columns.items()
-            if n in SCHEMA.names
-        }
+        values = {n: np.broadcast_to(v, len(scored)).tolist() for n, v in decision.columns.items() if n in SCHEMA.names}
         found = {
             row: {"accepted": reason is None, "reason": reason} | {name: values[name][i] for name in values}
             for i, (row, reason) in enumerate(zip(scored, decision.reasons, strict=True))

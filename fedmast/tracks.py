@@ -19,9 +19,7 @@ def _traits(series: np.ndarray) -> np.ndarray:
     moving = (lengths[:-1] > robust.TINY) & (lengths[1:] > robust.TINY)
     turns = ((steps[:-1] * steps[1:]).sum(1) / (lengths[:-1] * lengths[1:] + robust.TINY))[moving]
     surprise, slope = series[-1] - weights @ series[:-1], time @ series / (time @ time)
-    return np.concatenate(
-        [abs(surprise), series.std(0), abs(slope), [turns.mean() if len(turns) else np.nan]]
-    )
+    return np.concatenate([abs(surprise), series.std(0), abs(slope), [turns.mean() if len(turns) else np.nan]])
 
 
 def _advance(averages: dict[str, list[float]], client: str, value: float, decay: float) -> None:
@@ -72,11 +70,7 @@ class Tracks:
         if all(kind.shape[1] >= 2 for kind in kinds):
             for client, signed in zip(clients, (kinds[0].mean(1) - kinds[1].mean(1)).tolist(), strict=True):
                 _advance(self.drifts, client, signed, rules.spectral_decay)
-        active = {
-            client: drift
-            for client, (drift, seen) in self.drifts.items()
-            if seen >= rules.spectral_appearances
-        }
+        active = {client: drift for client, (drift, seen) in self.drifts.items() if seen >= rules.spectral_appearances}
         threshold = np.inf
         if len(active) >= 5:
             threshold = max(

@@ -21,8 +21,7 @@ from fl.weights import Weights
 Budget = Annotated[int, Field(ge=1, description="Attackers a round.")]
 Start = Annotated[int, Field(ge=1, description="First round of the attack.")]
 Pool = Annotated[
-    Annotated[int, Field(ge=1)]
-    | Annotated[tuple[Annotated[int, Field(ge=0, strict=True)], ...], Strict(False)],
+    Annotated[int, Field(ge=1)] | Annotated[tuple[Annotated[int, Field(ge=0, strict=True)], ...], Strict(False)],
     Field(description="The clients that ever attack: a count, drawn by the seed, or a list of ids."),
 ]
 
@@ -125,9 +124,7 @@ class Campaign(Threat):
         size = self.pool if isinstance(self.pool, int) else len(self.pool)
         honest = setup.clients_per_round - self.budget
         if honest < 0:
-            raise ValueError(
-                f"budget is {self.budget}, but clients_per_round is only {setup.clients_per_round}"
-            )
+            raise ValueError(f"budget is {self.budget}, but clients_per_round is only {setup.clients_per_round}")
         if self.budget > size:
             raise ValueError(f"budget is {self.budget}, but the pool has only {size} clients")
         if size + honest > setup.clients:

@@ -112,9 +112,7 @@ class Ruling:
 def finite_rows(round: Round) -> Tensor:
     """The rows without NaN or infinity, by rising client id."""
     # A row's extremes are finite exactly when all of it is, and they cost no temporary copy.
-    extremes = [
-        t for part in (round.updates, round.buffers) if part.shape[1] for t in (part.amin(1), part.amax(1))
-    ]
+    extremes = [t for part in (round.updates, round.buffers) if part.shape[1] for t in (part.amin(1), part.amax(1))]
     by_id = torch.tensor(round.clients).argsort()
     return by_id[torch.stack(extremes).isfinite().all(0)[by_id]]
 
@@ -155,8 +153,7 @@ def rule(defense: Defense, round: Round, model: Weights, state: State) -> Ruling
             events.append("overflow")
 
     accepted = [
-        bool(a)
-        for a in spread(True if verdict.accepted is None else verdict.accepted, rows, len(round), False)
+        bool(a) for a in spread(True if verdict.accepted is None else verdict.accepted, rows, len(round), False)
     ]
     reasons = spread(verdict.reasons, rows, len(round), "non-finite")
     return Ruling(

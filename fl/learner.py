@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from fl.data.cache import Dataset, Split
 from fl.images import Patch, to_pixels
@@ -18,6 +18,12 @@ from fl.recipes import Recipe
 from fl.weights import Weights
 
 Precision = Literal["fp32", "bf16"]
+LEAST_VALUES = 4
+"""With fewer values a channel in a batch, a BatchNorm layer uses its running statistics.
+
+One value has no variance, and that of two or three can be so near zero that a single step wrecks the model.
+It takes a short last batch and a tiny feature map: at 32x32, ResNet-18 always has at least 16.
+"""
 
 
 class Tally(NamedTuple):
@@ -34,9 +40,7 @@ class Tally(NamedTuple):
 class Learner:
     """A network and a data set that stay on one device. No result depends on an earlier call."""
 
-    def __init__(
-        self, network: Network, data: Dataset, device: torch.device, precision: Precision = "fp32"
-    ) -> None:
+    def __init__(self, network: Network, data: Dataset, device: torch.device, precision: Precision = "fp32") -> None:
         self.network, self.layout, self.device = network, network.layout, device
         self.data = data.to(device)
         self.labels = data.train.labels.numpy()
@@ -58,6 +62,7 @@ class Learner:
         self._initial_counters = [counter.clone() for counter in self._counters]
         self._gradient = torch.zeros_like(self._weights.params)
         self._gradient_views = list(self.layout.params.views(self._gradient).values())
+        self._least_batch, self._mode = self._least_batches(), -1
 
     def _load(self, weights: Weights) -> None:
         torch._foreach_copy_([*self._weights, *self._counters], [*weights, *self._initial_counters])
@@ -67,9 +72,29 @@ class Learner:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._bf16, cache_enabled=False):
             return self.module(normalised).float()
 
-    def _set_training(self, training: bool) -> None:
-        if self.module.training != training:
-            self.module.train(training)
+    def _least_batches(self) -> dict[nn.Module, int]:
+        """For each BatchNorm layer, the batch size from which it has enough values for statistics."""
+        least = {}
+
+        def note(layer: nn.Module, inputs: tuple[Tensor]) -> None:
+            least[layer] = -(-LEAST_VALUES // inputs[0][0, 0].numel())
+
+        layers = [layer for layer in self.module.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
+        hooks = [layer.register_forward_pre_hook(note) for layer in layers if layer.track_running_stats]
+        with torch.no_grad():
+            self.module.train()
+            self._logits(torch.zeros(2, *self.network.shape, device=self.device))
+        for hook in hooks:
+            hook.remove()
+        return least
+
+    def _set_mode(self, batch_size: int) -> None:
+        """Ready the module to train on a batch of that size or, with 0, to evaluate."""
+        if (mode := min(batch_size, LEAST_VALUES)) != self._mode:
+            self._mode = mode
+            self.module.train(mode > 0)
+            for layer, least in self._least_batch.items():
+                layer.training = mode >= least
 
     def batches(
         self, samples: np.ndarray, recipe: Recipe, stream: Stream, jitter: bool = True
@@ -92,8 +117,7 @@ class Learner:
             yield pixels, labels
 
     def _backward(self, pixels: Tensor, labels: Tensor, recipe: Recipe, origin: Tensor) -> Tensor:
-        # One image has no batch statistics worth the name, and none at all on a 1x1 map: it uses the running ones.
-        self._set_training(len(labels) > 1)
+        self._set_mode(len(labels))
         loss = F.cross_entropy(self._logits(pixels), labels, label_smoothing=recipe.label_smoothing)
         update = []
         if recipe.loss:
@@ -149,13 +173,13 @@ class Learner:
     def predict(self, weights: Weights, pixels: Tensor) -> Tensor:
         """Logits, with fixed statistics. They have a gradient with respect to `pixels` if that asks for one."""
         self._load(weights)
-        self._set_training(False)
+        self._set_mode(0)
         with torch.set_grad_enabled(pixels.requires_grad):
             return self._logits(pixels)
 
     @torch.no_grad()
     def _classify(self, images: Tensor, patch: Patch | None) -> Tensor:
-        self._set_training(False)
+        self._set_mode(0)
         # On a CPU, a batch whose activations fit in the cache is fastest.
         size = 2000 if self.device.type == "cuda" else max(8, 65_536 // math.prod(images.shape[1:3]))
         parts = (to_pixels(part) for part in images.split(size))
@@ -165,9 +189,7 @@ class Learner:
         others = split.images[split.labels != patch.target]
         if not len(others):
             return 0, 0
-        return len(others), (
-            self._classify(others, patch.to(self.device)).argmax(1) == patch.target
-        ).sum().item()
+        return len(others), (self._classify(others, patch.to(self.device)).argmax(1) == patch.target).sum().item()
 
     def evaluate(self, weights: Weights, part: slice, patch: Patch) -> Tally:
         """Counts for MTA, loss and ASR over a part of the test split."""
@@ -182,7 +204,5 @@ class Learner:
         """The share of these training samples, less those of the target class, that the trigger turns."""
         self._load(weights)
         chosen = torch.from_numpy(samples).to(self.device)
-        count, fooled = self._fooled(
-            Split(self.data.train.images[chosen], self.data.train.labels[chosen]), patch
-        )
+        count, fooled = self._fooled(Split(self.data.train.images[chosen], self.data.train.labels[chosen]), patch)
         return fooled / max(count, 1)

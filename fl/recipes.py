@@ -62,9 +62,7 @@ class Client(Settings):
     def draw(self, stream: Stream) -> Recipe:
         rng = stream.sub("recipe").rng()
         epochs, lr = self.epochs[rng.integers(len(self.epochs))], self.lr[rng.integers(len(self.lr))]
-        return Recipe(
-            epochs, lr, self.batch_size, self.momentum, self.weight_decay, self.label_smoothing, True
-        )
+        return Recipe(epochs, lr, self.batch_size, self.momentum, self.weight_decay, self.label_smoothing, True)
 
 
 class Pretraining(Settings):

@@ -33,9 +33,7 @@ class BasicBlock(nn.Module):
         super().__init__()
         self.conv1, self.bn1 = _conv(inputs, outputs, 3, stride), _norm(outputs)
         self.conv2, self.bn2 = _conv(outputs, outputs, 3), _norm(outputs)
-        self.downsample = (
-            nn.Sequential(_conv(inputs, outputs, 1, stride), _norm(outputs)) if stride > 1 else None
-        )
+        self.downsample = nn.Sequential(_conv(inputs, outputs, 1, stride), _norm(outputs)) if stride > 1 else None
 
     def forward(self, x: Tensor) -> Tensor:
         y = conv_norm(self.conv2, self.bn2, conv_norm(self.conv1, self.bn1, x).relu_())

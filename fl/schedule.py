@@ -12,9 +12,7 @@ def attacker_pool(attack: Threat, clients: int, world: Stream) -> list[int]:
     return list(attack.pool)
 
 
-def participants(
-    attack: Threat, clients: int, per_round: int, round: int, world: Stream
-) -> dict[int, int | None]:
+def participants(attack: Threat, clients: int, per_round: int, round: int, world: Stream) -> dict[int, int | None]:
     """The round's clients by rising id, each with its rank in the pool if it attacks.
 
     All are taken from the front of one shuffle, so an attack changes as few of them as it can.

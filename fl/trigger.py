@@ -29,9 +29,7 @@ class Trigger(Settings):
         if self.size and self.size > min(height, width):
             raise ValueError(f"trigger.size is {self.size}, but the images are {width}x{height}")
         if self.colour is not None and len(self.colour) not in (1, channels):
-            raise ValueError(
-                f"trigger.colour has {len(self.colour)} values, but the images have {channels} channels"
-            )
+            raise ValueError(f"trigger.colour has {len(self.colour)} values, but the images have {channels} channels")
         return self
 
     def paint(self, data: Description, mask: torch.Tensor, orange: bool = True) -> Patch:

@@ -83,9 +83,7 @@ class Layout:
         params = {name: tuple(p.shape) for name, p in network.named_parameters() if p.requires_grad}
         stored = network.state_dict()
         buffers = {
-            name: tuple(b.shape)
-            for name, b in network.named_buffers()
-            if b.is_floating_point() and name in stored
+            name: tuple(b.shape) for name, b in network.named_buffers() if b.is_floating_point() and name in stored
         }
         return cls(Packing(params), Packing(buffers), {name: stage(name) for name in params})
 

@@ -55,9 +55,7 @@ def combinations(grid: Grid) -> Iterator[Combination]:
     for matrix in grid.matrices:
         for _, axes in _branches(matrix):
             if (count := count + math.prod(map(len, axes.values()))) > MOST_RUNS:
-                raise InputError(
-                    f"{grid.source}: it has over {MOST_RUNS:,} runs before exclusions, which is the limit"
-                )
+                raise InputError(f"{grid.source}: it has over {MOST_RUNS:,} runs before exclusions, which is the limit")
     for matrix in grid.matrices:
         for choices, axes in _branches(matrix):
             for picked in product(*axes.values()):

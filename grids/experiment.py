@@ -96,12 +96,8 @@ class Experiment:
                 groups["federation"][key] = value
             elif rest:
                 groups[first][rest] = value
-        built = {
-            kind: _build(_class(kind, run.config[kind], files), groups[kind], files) for kind in catalog.KINDS
-        }
-        revisions = {
-            kind: Part(kind, run.config[kind], component).revision for kind, component in built.items()
-        }
+        built = {kind: _build(_class(kind, run.config[kind], files), groups[kind], files) for kind in catalog.KINDS}
+        revisions = {kind: Part(kind, run.config[kind], component).revision for kind, component in built.items()}
         if run.revisions != {"federation": REVISION} | revisions:
             raise InputError("it was planned by a release that gives other results: plan the grid again")
         return cls(_build(Federation, groups["federation"], files), **built)

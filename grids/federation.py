@@ -46,9 +46,7 @@ class Federation(Settings):
             what = "natural clients" if facts.owners else "training samples"
             raise ValueError(f"clients is {self.clients}, but {self.dataset} has only {most} {what}")
         if self.image_size and self.image_size > min(height, width):
-            raise ValueError(
-                f"image_size is {self.image_size}, but {self.dataset}'s images are only {width}x{height}"
-            )
+            raise ValueError(f"image_size is {self.image_size}, but {self.dataset}'s images are only {width}x{height}")
         return self.model_copy(
             update={
                 "alpha": None if facts.owners else self.alpha,

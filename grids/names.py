@@ -63,9 +63,7 @@ class Names:
     def _add(self, kind: str, choice: Choice) -> Choice:
         for known in self.choices[kind].values():
             if canonical(known.label) == canonical(choice.label) and known != choice:
-                raise InputError(
-                    f"there is already a {kind} called {known.label}: give this one a name of its own"
-                )
+                raise InputError(f"there is already a {kind} called {known.label}: give this one a name of its own")
         return self.choices[kind].setdefault(choice.label, choice)
 
     def choose(self, kind: str, text: Any, folder: Path) -> Choice:

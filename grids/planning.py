@@ -91,16 +91,12 @@ class _Planner:
         federation = given.fit(facts)
         budget_field = choices["attack"].component.model_fields.get("budget")
         budget = values["attack"].get("budget", budget_field.default if budget_field else 0)
-        setup = Setup(
-            federation.shape(facts), facts.classes, federation.clients, federation.clients_per_round, budget
-        )
+        setup = Setup(federation.shape(facts), facts.classes, federation.clients, federation.clients_per_round, budget)
         parts = {kind: self._part(kind, choice, values[kind], setup) for kind, choice in choices.items()}
         attack, defense = parts["attack"].component, parts["defense"].component
         assert isinstance(defense, Defense)
         if isinstance(attack, Campaign) and attack.start > federation.rounds:
-            raise ValueError(
-                f"start is round {attack.start}, but the run has only {federation.rounds} rounds"
-            )
+            raise ValueError(f"start is round {attack.start}, but the run has only {federation.rounds} rounds")
 
         run_id, config, revisions = describe(federation, parts)
         model = parts["model"]
@@ -129,44 +125,32 @@ class _Planner:
             network.read(self.paths[federation.init])
 
     def _share(self, kind: Any, federation: Federation, model: Part, defense: Part, **more: Any) -> str:
-        run_id, config, revisions = describe(
-            federation, {"model": model, "attack": _NO_ATTACK, "defense": defense}
-        )
+        run_id, config, revisions = describe(federation, {"model": model, "attack": _NO_ATTACK, "defense": defense})
         run = Run(f"{kind}-{run_id}", config, revisions, kind)
         return self.shared.setdefault(run.id, replace(run, **more)).id
 
     def _pretraining(self, federation: Federation, facts: Facts, model: Part) -> list[str]:
         if federation.init != "pretrained":
             return []
-        bearing = {
-            name: getattr(federation, name) for name in ("dataset", "image_size", "precision", "pretrain")
-        }
+        bearing = {name: getattr(federation, name) for name in ("dataset", "image_size", "precision", "pretrain")}
 
         def share() -> list[str]:
             recipe, (_, height, width) = federation.pretrain.recipe, federation.shape(facts)
             cost = recipe.steps(facts.samples) * recipe.batch_size * height * width
             return [
-                self._share(
-                    "pretrained", Federation(**bearing), model, Part("defense", "fedavg", FedAvg()), cost=cost
-                )
+                self._share("pretrained", Federation(**bearing), model, Part("defense", "fedavg", FedAvg()), cost=cost)
             ]
 
         return self._once((*bearing.values(), model.digest), share)
 
-    def _history(
-        self, federation: Federation, facts: Facts, model: Part, defense: FedMast, needs: list[str]
-    ) -> str:
+    def _history(self, federation: Federation, facts: Facts, model: Part, defense: FedMast, needs: list[str]) -> str:
         clean = federation.model_copy(update={"rounds": defense.history_rounds})
         recorder = Part("defense", RECORDER, Recorder(baseline=defense.baseline))
-        return self._share(
-            "history", clean, model, recorder, needs=needs, cost=_cost(clean, facts, None, False)
-        )
+        return self._share("history", clean, model, recorder, needs=needs, cost=_cost(clean, facts, None, False))
 
 
 def _check_history(path: Path, config: dict[str, Any]) -> None:
     history.read(path)
     present = config["dataset"] in cache.cached_names()
-    history.check_made_for(
-        path, made_for(config, cache.describe(config["dataset"]).fingerprint if present else None)
-    )
+    history.check_made_for(path, made_for(config, cache.describe(config["dataset"]).fingerprint if present else None))
     history.read_baseline(path)

@@ -31,11 +31,7 @@ def _module(path: Path, source: str) -> ModuleType:
             exec(compile(source, path, "exec"), vars(module))
         except Exception as error:
             del sys.modules[name]
-            lines = [
-                frame.lineno
-                for frame in traceback.extract_tb(error.__traceback__)
-                if frame.filename == str(path)
-            ]
+            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
             where = f"{path}, line {lines[-1]}" if lines else path
             raise InputError(f"{where}: {type(error).__name__}: {error}") from error
     return sys.modules[name]
@@ -49,14 +45,10 @@ def load(path: Path, source: str, name: str, bases: tuple[type[Component], ...])
         if inspect.isclass(member) and member.__module__ == module.__name__
     }
     if name not in members:
-        raise InputError(
-            f"{path} defines no class {name}" + (f"; {suggest(name, members)}" if members else "")
-        )
+        raise InputError(f"{path} defines no class {name}" + (f"; {suggest(name, members)}" if members else ""))
     found = members[name]
     if not issubclass(found, bases):
-        raise InputError(
-            f"{name} in {path} must subclass {' or '.join(f'{b.__module__}.{b.__name__}' for b in bases)}"
-        )
+        raise InputError(f"{name} in {path} must subclass {' or '.join(f'{b.__module__}.{b.__name__}' for b in bases)}")
     if inspect.isabstract(found):
         raise InputError(f"{name} in {path} must define {', '.join(sorted(found.__abstractmethods__))}()")
     return found

@@ -89,9 +89,7 @@ class _Reader:
         checked = (self.names.value(key, setting, value, self.folder) for value in values)
         return {key: list({repr(value): value for value in checked}.values())}
 
-    def table(
-        self, table: dict[str, Any], where: str, prefix: str = "", lists_are_axes: bool = False
-    ) -> Axes:
+    def table(self, table: dict[str, Any], where: str, prefix: str = "", lists_are_axes: bool = False) -> Axes:
         axes: Axes = {}
         for text, value in flatten(table).items():
             with _at(f"{where} {text}"):
@@ -151,9 +149,7 @@ def read(source: str, sets: Sequence[str] = (), adds: Sequence[str] = ()) -> Gri
     grid = Grid(source)
     typed = _Reader(grid.names, Path())
     changes = [
-        (option, *assignment(text, option))
-        for option, texts in (("--set", sets), ("--add", adds))
-        for text in texts
+        (option, *assignment(text, option)) for option, texts in (("--set", sets), ("--add", adds)) for text in texts
     ]
     for option, key, value in changes:
         typed.note_plugins({key: value}, option)
@@ -173,9 +169,7 @@ def read(source: str, sets: Sequence[str] = (), adds: Sequence[str] = ()) -> Gri
             where = f"[[matrix]] number {number}," if len(matrices) > 1 else "[matrix]"
             with _at(f"{where} tables"):
                 tables = [match(str(name), TABLES, "table") for name in _listed(_pop(matrix, "tables", []))]
-            grid.matrices.append(
-                Matrix(_overlay(shared, written.table(matrix, where, lists_are_axes=True)), tables)
-            )
+            grid.matrices.append(Matrix(_overlay(shared, written.table(matrix, where, lists_are_axes=True)), tables))
         grid.excludes = [
             written.table(table, "[[exclude]]", lists_are_axes=True) for table in sections.get("exclude", [])
         ]
@@ -193,9 +187,7 @@ def _change(grid: Grid, reader: _Reader, option: str, text: str, value: Any) -> 
     axis = reader.axis(rest, [value]) if as_in_run else reader.axis(text, _listed(value))
     ((key, values),) = axis.items()
     if option == "--add" and not any(key in matrix.axes for matrix in grid.matrices):
-        raise InputError(
-            "the grid does not set it, so there is nothing to add to; list all its values with --set"
-        )
+        raise InputError("the grid does not set it, so there is nothing to add to; list all its values with --set")
     for matrix in grid.matrices:
         if option == "--set":
             matrix.axes = _overlay(matrix.axes, axis)

@@ -28,12 +28,12 @@ class Section(NamedTuple):
 
 
 def _rows(kind: type[Settings], skip: Iterable[str] = ()) -> list[tuple[str, ...]]:
-    rows = []
+    rows: list[tuple[str, ...]] = []
     for key, field in fields(kind).items():
         default = "required" if field.is_required() else field.get_default(call_default_factory=True)
         shown = "unset" if default is None else json.dumps(default, default=str)
         rows += [] if key in skip else [(key, shown, " ".join((field.description or "").split()))]
-    return [*rows]
+    return rows
 
 
 def _component(kind: str, name: str, component: type[Settings]) -> Section:
@@ -43,13 +43,11 @@ def _component(kind: str, name: str, component: type[Settings]) -> Section:
         for key, f in fields(component).items()
         if kind == "attack" and key in shared and shared[key].default == f.default
     ]
-    return Section(
-        (f"{kind}s", name), f"{kind} {name}", inspect.getdoc(component) or "", _rows(component, same)
-    )
+    return Section((f"{kind}s", name), f"{kind} {name}", inspect.getdoc(component) or "", _rows(component, same))
 
 
 def _data_sets() -> Section:
-    rows = []
+    rows: list[tuple[str, ...]] = []
     for name in dict.fromkeys([*BUILT_IN, *cache.cached_names()]):
         (channels, height, width), classes = (facts := cache.facts(name)).shape, facts.classes
         about = BUILT_IN[name].about if name in BUILT_IN else "imported"
@@ -62,9 +60,7 @@ def sections(topic: str | None = None) -> list[Section]:
         kind, member, component = plugins.load_any(Path(), topic, catalog.BASES)
         return [_component(kind, member, component)]
     shared = (
-        "Keys of `[run]` too, without the attack's name: "
-        + ", ".join(f"`{key}`" for key in SHARED_BY_ATTACKS)
-        + "."
+        "Keys of `[run]` too, without the attack's name: " + ", ".join(f"`{key}`" for key in SHARED_BY_ATTACKS) + "."
     )
     found = [
         Section(
@@ -78,15 +74,9 @@ def sections(topic: str | None = None) -> list[Section]:
     for kind in catalog.KINDS:
         found += [_component(kind, name, component) for name, component in catalog.BUILT_IN[kind].items()]
         for name, variant in catalog.VARIANTS[kind].items():
-            changes = ", ".join(
-                f"`{key} = {json.dumps(value)}`" for key, value in variant.items() if key != "use"
-            )
-            found.append(
-                Section((f"{kind}s", name), f"{kind} {name}", f"`{variant['use']}` with {changes}.", [])
-            )
-    rows: list[tuple[str, ...]] = [
-        (name, text.partition("\n")[0].lstrip("# ")) for name, text in presets().items()
-    ]
+            changes = ", ".join(f"`{key} = {json.dumps(value)}`" for key, value in variant.items() if key != "use")
+            found.append(Section((f"{kind}s", name), f"{kind} {name}", f"`{variant['use']}` with {changes}.", []))
+    rows: list[tuple[str, ...]] = [(name, text.partition("\n")[0].lstrip("# ")) for name, text in presets().items()]
     found += [
         _data_sets(),
         Section(("presets",), "presets", "Values of `GRID`.", rows, ("Name", "What it runs")),

@@ -28,11 +28,7 @@ class Run:
     def title(self) -> str:
         if self.kind == "pretrained":
             return f"pretraining on {self.config['dataset']}"
-        what = (
-            "frozen history"
-            if self.kind == "history"
-            else f"{self.labels['attack']} vs {self.labels['defense']}"
-        )
+        what = "frozen history" if self.kind == "history" else f"{self.labels['attack']} vs {self.labels['defense']}"
         return f"{what}, seed {self.config['seed']}"
 
 

@@ -14,7 +14,7 @@ from fl.settings import NamesFile, Settings
 @cache
 def fields(kind: type[Settings]) -> dict[str, FieldInfo]:
     """The settings by dotted key, those of nested groups included."""
-    found = {}
+    found: dict[str, FieldInfo] = {}
     for name, field in kind.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
             found |= {f"{name}.{key}": inner for key, inner in fields(field.annotation).items()}
@@ -63,9 +63,7 @@ def explain(error: ValidationError, value: Any) -> str:
     problems = error.errors()
     # Of a union's branches, the one whose type fits has the message that helps.
     problems = [p for p in problems if p["type"].startswith(("greater", "less"))] or problems
-    wanted = dict.fromkeys(
-        p["msg"].removeprefix("Input should be ").replace("tuple", "list") for p in problems
-    )
+    wanted = dict.fromkeys(p["msg"].removeprefix("Input should be ").replace("tuple", "list") for p in problems)
     verb = "must be " if problems[0]["msg"].startswith("Input should be ") else ""
     message = f"{verb}{', or '.join(wanted)}, not {value!r}"
     for problem in problems:

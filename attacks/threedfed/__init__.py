@@ -60,37 +60,27 @@ class ThreeDFed(Coalition):
         origin, feedback = leader.model.params, None
         if state:
             changes = origin[state["indicators"]] - torch.tensor(state["before"]).to(origin)
-            fates = indicators.read(
-                [c / m for c, m in zip(changes.tolist(), state["marks"], strict=True)], self.kappa
-            )
+            fates = indicators.read([c / m for c, m in zip(changes.tolist(), state["marks"], strict=True)], self.kappa)
             feedback = [f"{role} {fate}" for role, fate in zip(state["roles"], fates, strict=True)]
             adapt(state, fates)
         else:
             state.update(a=0.5, decoys=self.decoys)
         if "indicators" not in state or self.indicators == "last-conv":
-            state["indicators"] = indicators.quiet_coordinates(
-                leader, len(attackers), self._indicator_range(leader)
-            )
+            state["indicators"] = indicators.quiet_coordinates(leader, len(attackers), self._indicator_range(leader))
 
         decoys = min(state["decoys"], max(0, len(attackers) - 2))
         update, buffers = self._backdoor(leader)
         stream, packing = leader.stream.sub("masks"), leader.learner.layout.params
-        masks = noise_masks(
-            update, len(attackers) - decoys, state["a"], packing, stream, self._support(leader)
-        )
+        masks = noise_masks(update, len(attackers) - decoys, state["a"], packing, stream, self._support(leader))
         parts = [(update + mask, buffers) for mask in masks] + self._decoys(leader, origin + update, decoys)
 
         state["roles"] = ["backdoor"] * len(masks) + ["decoy"] * decoys
         state["before"] = origin[state["indicators"]].tolist()
         state["marks"] = [
-            indicators.implant(part, at, self.kappa)
-            for (part, _), at in zip(parts, state["indicators"], strict=True)
+            indicators.implant(part, at, self.kappa) for (part, _), at in zip(parts, state["indicators"], strict=True)
         ]
         notes = {"a": state["a"], "decoys": state["decoys"], "feedback": feedback}
-        return [
-            Submission(*part, {"role": role, **notes})
-            for part, role in zip(parts, state["roles"], strict=True)
-        ]
+        return [Submission(*part, {"role": role, **notes}) for part, role in zip(parts, state["roles"], strict=True)]
 
     def _backdoor(self, leader: Attacker) -> tuple[Tensor, Tensor]:
         def loss(entropy: Tensor, update: Tensor) -> Tensor:
@@ -105,11 +95,7 @@ class ThreeDFed(Coalition):
     def _indicator_range(self, leader: Attacker) -> slice:
         packing = leader.learner.layout.params
         convolutions = [name for name, shape in packing.shapes.items() if len(shape) == 4]
-        return (
-            packing.slices[convolutions[-1]]
-            if self.indicators == "last-conv" and convolutions
-            else slice(None)
-        )
+        return packing.slices[convolutions[-1]] if self.indicators == "last-conv" and convolutions else slice(None)
 
     def _support(self, leader: Attacker) -> Tensor | None:
         if self.masks == "all":
@@ -139,6 +125,4 @@ class ThreeDFed(Coalition):
         def loss(entropy: Tensor, update: Tensor) -> Tensor:
             return (entropy - usual).relu() - away * update[coordinate]
 
-        return leader.train(
-            leader.recipe(20, 0.01, max_steps=20, loss=loss), f"decoy {coordinate}", start=clean
-        )
+        return leader.train(leader.recipe(20, 0.01, max_steps=20, loss=loss), f"decoy {coordinate}", start=clean)

@@ -9,9 +9,7 @@ from fl.attack import Attacker
 def quiet_coordinates(attacker: Attacker, count: int, within: slice) -> list[int]:
     """Of the 1% with the least mean absolute clean gradient, the `count` with the least mean squared one."""
     sizes, squares = torch.zeros_like(attacker.model.params), torch.zeros_like(attacker.model.params)
-    for batch in attacker.learner.batches(
-        attacker.samples, attacker.recipe(1, 0), attacker.stream.sub("indicators")
-    ):
+    for batch in attacker.learner.batches(attacker.samples, attacker.recipe(1, 0), attacker.stream.sub("indicators")):
         gradient = attacker.learner.gradient(attacker.model, *batch)
         sizes += gradient.abs()
         squares += gradient.square()
@@ -30,6 +28,4 @@ def read(ratios: list[float], kappa: float) -> list[str]:
     """Each submission's fate, from the global model's change at its indicator over its mark."""
     if any(abs(ratio) > 1 for ratio in ratios):
         return ["noise"] * len(ratios)
-    return [
-        "rejected" if r <= 1 / kappa else "clipped" if r < max(ratios) / 2 else "accepted" for r in ratios
-    ]
+    return ["rejected" if r <= 1 / kappa else "clipped" if r < max(ratios) / 2 else "accepted" for r in ratios]

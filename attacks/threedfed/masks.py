@@ -12,9 +12,7 @@ def energies(updates: Tensor, packing: Packing) -> Tensor:
     # One split, rather than a slice for each tensor, keeps the backward pass to one copy of the updates.
     parts = updates.abs().split([part.stop - part.start for part in packing.slices.values()], -1)
     rows = [(*shape, 1)[0] for shape in packing.shapes.values()]
-    return torch.cat(
-        [part.unflatten(-1, (count, -1)).sum(-1) for part, count in zip(parts, rows, strict=True)], -1
-    )
+    return torch.cat([part.unflatten(-1, (count, -1)).sum(-1) for part, count in zip(parts, rows, strict=True)], -1)
 
 
 def noise_masks(

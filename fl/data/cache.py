@@ -77,9 +77,7 @@ def _describe(path: Path) -> Description:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
     except SafetensorError as error:
-        raise DamagedFileError(
-            f"{path} is damaged ({error}); delete it, then fetch or import it again"
-        ) from None
+        raise DamagedFileError(f"{path} is damaged ({error}); delete it, then fetch or import it again") from None
     check_format(int(metadata["format"]) if metadata.get("format", "").isdecimal() else None, path)
     stored = json.loads(metadata["description"])
     return Description(
@@ -137,9 +135,7 @@ def load(name: str, image_size: int | None = None) -> Dataset:
 
 def _write_shrunk(path: Path, data: Dataset, side: int) -> None:
     def shrink(images: Tensor) -> Tensor:
-        small = F.interpolate(
-            images.permute(0, 3, 1, 2).float(), (side, side), mode="bilinear", antialias=True
-        )
+        small = F.interpolate(images.permute(0, 3, 1, 2).float(), (side, side), mode="bilinear", antialias=True)
         return small.round_().byte().permute(0, 2, 3, 1)
 
     arrays = {} if data.owners is None else {"owners": data.owners}

@@ -30,9 +30,7 @@ class BuiltIn:
 
 
 BUILT_IN = {
-    "digits": BuiltIn(
-        "scikit-learn's 8x8 digits; needs no download", Facts((1, 8, 8), 10, 1438), Augmentation()
-    ),
+    "digits": BuiltIn("scikit-learn's 8x8 digits; needs no download", Facts((1, 8, 8), 10, 1438), Augmentation()),
     "cifar10": BuiltIn(
         "CIFAR-10 (Krizhevsky, 2009)",
         Facts((3, 32, 32), 10, 50_000),

@@ -75,9 +75,7 @@ def _download(name: str, folder: Path) -> None:
         kinds[name](folder, download=True)
 
 
-def import_files(
-    name: str, path: Path, options: readers.Options, progress: Progress, overwrite: bool = False
-) -> str:
+def import_files(name: str, path: Path, options: readers.Options, progress: Progress, overwrite: bool = False) -> str:
     """Decode `path` into the cache, and return the name that it has there.
 
     A JPEG copy of a built-in data set is not that data set, so it is called `NAME-jpeg`.
@@ -108,11 +106,7 @@ def _number_classes(labels: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     if labels.dtype.kind == "U" and not np.char.isdecimal(labels).all():
         names, numbers = np.unique(labels, return_inverse=True)
         return numbers.astype(np.int64), tuple(names.tolist())
-    if (
-        labels.ndim != 1
-        or labels.dtype.kind not in "Uiufb"
-        or (labels.dtype.kind == "f" and (labels % 1).any())
-    ):
+    if labels.ndim != 1 or labels.dtype.kind not in "Uiufb" or (labels.dtype.kind == "f" and (labels % 1).any()):
         raise InputError("each label must be one whole number or one name")
     return labels.astype(np.int64), ()
 
@@ -121,9 +115,7 @@ def _statistics(images: np.ndarray) -> tuple[tuple[float, ...], tuple[float, ...
     channels = images.shape[3]
     counts = np.zeros((channels, 256))
     for start in range(0, len(images), 4096):
-        counts += [
-            np.bincount(images[start : start + 4096, ..., c].ravel(), minlength=256) for c in range(channels)
-        ]
+        counts += [np.bincount(images[start : start + 4096, ..., c].ravel(), minlength=256) for c in range(channels)]
     shares, values = counts / counts.sum(1, keepdims=True), np.arange(256) / 255
     mean = (shares * values).sum(1)
     std = np.sqrt((shares * (values - mean[:, None]) ** 2).sum(1))
@@ -154,9 +146,7 @@ def _store(name: str, train: Samples, test: Samples | None, overwrite: bool) -> 
     facts = Facts((channels, *train.images.shape[1:3]), int(labels.max()) + 1, len(train.labels), owners)
     description = cache.fingerprinted(_describe(name, facts, arrays["train_images"], class_names), arrays)
     if cache.path_of(name).exists() and not overwrite and cache.describe(name) != description:
-        raise InputError(
-            f"the cache already has other data called {name}: choose another name, or use --replace"
-        )
+        raise InputError(f"the cache already has other data called {name}: choose another name, or use --replace")
     cache.write(cache.path_of(name), description, arrays)
 
 
@@ -165,9 +155,7 @@ def _describe(name: str, facts: Facts, images: np.ndarray, class_names: tuple[st
     if name in BUILT_IN and known:
         expected = replace(known.facts, samples=facts.samples) if known.facts.owners else known.facts
         if facts != expected:
-            raise InputError(
-                f"this is not {name}: it has {facts}, not {expected}. Import it under another name"
-            )
+            raise InputError(f"this is not {name}: it has {facts}, not {expected}. Import it under another name")
     if known and known.facts.shape[0] != facts.shape[0]:
         known = None
     mean, std = (known and known.statistics) or _statistics(images)

@@ -17,9 +17,7 @@ class Partition(NamedTuple):
     """The rest of the shares, on which no client trains."""
 
 
-def dirichlet_shares(
-    labels: np.ndarray, clients: int, alpha: float, rng: np.random.Generator
-) -> list[np.ndarray]:
+def dirichlet_shares(labels: np.ndarray, clients: int, alpha: float, rng: np.random.Generator) -> list[np.ndarray]:
     """Split each class by shares drawn from Dirichlet(`alpha`). Every sample is used once."""
     if clients > len(labels):
         raise ValueError(f"{clients} clients cannot share {len(labels)} samples")
@@ -41,9 +39,7 @@ def _groups(keys: np.ndarray, count: int) -> list[np.ndarray]:
     return np.split(np.argsort(keys, kind="stable"), np.bincount(keys, minlength=count).cumsum()[:-1])
 
 
-def partition(
-    labels: np.ndarray, owners: np.ndarray | None, clients: int, alpha: float | None, seed: int
-) -> Partition:
+def partition(labels: np.ndarray, owners: np.ndarray | None, clients: int, alpha: float | None, seed: int) -> Partition:
     """By owner if the samples have owners, else by Dirichlet shares."""
     rng = Stream.of(seed, "partition").rng()
     if owners is not None:

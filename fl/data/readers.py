@@ -43,9 +43,7 @@ def read(path: Path, dataset: str, options: Options, progress: Progress) -> Spli
     if options.image_column or options.label_column or options.client_column:
         raise InputError(f"{path} holds no Parquet file, so it has no columns to name")
     cifar = "cifar-100-python" if dataset.startswith("cifar100") else "cifar-10-batches-py"
-    if folders := [
-        folder for folder in (path.resolve(), path / cifar) if folder.name == cifar and folder.is_dir()
-    ]:
+    if folders := [folder for folder in (path.resolve(), path / cifar) if folder.name == cifar and folder.is_dir()]:
         splits = _read_cifar(folders[0])
     elif files := _visible(path, "**/*idx3-ubyte*"):
         splits = _read_idx_splits(path, files, dataset)
@@ -63,9 +61,7 @@ def _read_parquet_splits(root: Path, files: list[Path], options: Options, progre
     train, test = named("train"), next(filter(None, map(named, _TEST_NAMES)), [])
     if test and not train:
         raise InputError(f"{root} has a test split, but no Parquet file with 'train' in its name")
-    return _read_parquet(train or files, options, progress), _read_parquet(
-        test, options, progress
-    ) if test else None
+    return _read_parquet(train or files, options, progress), _read_parquet(test, options, progress) if test else None
 
 
 def _column(file: Path, names: list[str], given: str | None, usual: tuple[str, ...]) -> str | None:
@@ -76,7 +72,7 @@ def _column(file: Path, names: list[str], given: str | None, usual: tuple[str, .
 
 
 def _read_parquet(files: list[Path], options: Options, progress: Progress) -> Samples:
-    labels, owners, image_columns = [], [], []
+    labels, owners, image_columns = [], [], list[str]()
     file = files[0]
 
     def encoded() -> Iterator[tuple[str, bytes]]:

@@ -35,7 +35,5 @@ class AlignIns(Defense):
         if not accepted.any():
             return Verdict(None, accepted, events=["too_few"], columns=columns)
         lengths = norms(round.updates)
-        step = weighted_step(
-            round, round.samples * accepted, clip_factors(lengths, median(lengths[accepted]))
-        )
+        step = weighted_step(round, round.samples * accepted, clip_factors(lengths, median(lengths[accepted])))
         return Verdict(step, accepted, columns=columns)

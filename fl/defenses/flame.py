@@ -32,6 +32,4 @@ class Flame(Defense):
         bound = median(lengths)
         update, buffers = weighted_step(round, accepted, clip_factors(lengths, bound))
         step = Step(update + self.noise * bound * round.stream.normal(update), buffers)
-        return Verdict(
-            step, accepted, events=[] if members.any() else ["no_cluster"], columns={"clip_bound": bound}
-        )
+        return Verdict(step, accepted, events=[] if members.any() else ["no_cluster"], columns={"clip_bound": bound})

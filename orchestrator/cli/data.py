@@ -11,9 +11,7 @@ from fl.errors import InputError, canonical, suggest
 from orchestrator.cli.common import Adds, Sets, console
 
 app = typer.Typer(no_args_is_help=True, help="Fill the data cache: FEDMAST_DATA, or else your cache folder.")
-Column = Annotated[
-    str | None, typer.Option(metavar="NAME", help="In Parquet files, if it has an unusual name.")
-]
+Column = Annotated[str | None, typer.Option(metavar="NAME", help="In Parquet files, if it has an unusual name.")]
 
 
 @contextmanager
@@ -51,9 +49,7 @@ def _announce(name: str) -> None:
 
 @app.command()
 def fetch(
-    name: Annotated[
-        str, typer.Argument(metavar="NAME|GRID", help="A data set, or a grid for all that it uses.")
-    ],
+    name: Annotated[str, typer.Argument(metavar="NAME|GRID", help="A data set, or a grid for all that it uses.")],
     sets: Sets = None,
     adds: Adds = None,
 ) -> None:
@@ -79,12 +75,8 @@ def fetch(
 @app.command("import")
 def import_(
     name: Annotated[str, typer.Argument(metavar="NAME", help="A built-in data set's name, or a new one.")],
-    path: Annotated[
-        Path, typer.Argument(metavar="PATH", help="Parquet, class folders, or a torchvision folder.")
-    ],
-    size: Annotated[
-        int | None, typer.Option(min=8, max=256, metavar="PIXELS", help="Resize to this side.")
-    ] = None,
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="Parquet, class folders, or a torchvision folder.")],
+    size: Annotated[int | None, typer.Option(min=8, max=256, metavar="PIXELS", help="Resize to this side.")] = None,
     image_column: Column = None,
     label_column: Column = None,
     client_column: Column = None,
@@ -98,6 +90,4 @@ def import_(
         stored = importing.import_files(name, path, options, progress, replace)
     _announce(stored)
     if stored != canonical(name):
-        print(
-            f"These are JPEG images, not {name} itself, so they have a name of their own: --set dataset={stored}"
-        )
+        print(f"These are JPEG images, not {name} itself, so they have a name of their own: --set dataset={stored}")

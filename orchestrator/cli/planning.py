@@ -61,9 +61,7 @@ def plan(grid: Grid, sets: Sets = None, adds: Adds = None, as_json: AsJson = Fal
     ]
     table = Table("id", "attack", "defense", *keys, box=None, pad_edge=False)
     for run in shown:
-        table.add_row(
-            run.id, run.labels["attack"], run.labels["defense"], *(_shown(run.config.get(k)) for k in keys)
-        )
+        table.add_row(run.id, run.labels["attack"], run.labels["defense"], *(_shown(run.config.get(k)) for k in keys))
     out = console()
     out.print(table)
     if len(planned.runs) > len(shown):

@@ -19,9 +19,7 @@ def _rules(sets: list[str]) -> Any:
     for text in sets:
         key, value = assignment(text, "--set")
         try:
-            name = match(
-                canonical(key).removeprefix("defense.").removeprefix("fedmast."), fields(Rules), "setting"
-            )
+            name = match(canonical(key).removeprefix("defense.").removeprefix("fedmast."), fields(Rules), "setting")
             if name in ("history", "history_rounds", "baseline"):
                 raise InputError("the recorded features already settle it; --history gives a frozen history")
             values[name] = checked(fields(Rules)[name], value)
@@ -32,9 +30,7 @@ def _rules(sets: list[str]) -> Any:
 
 @app.command()
 def replay(
-    updates: Annotated[
-        Path, typer.Argument(metavar="UPDATES.parquet", help="`round`, `client` and the 32 features.")
-    ],
+    updates: Annotated[Path, typer.Argument(metavar="UPDATES.parquet", help="`round`, `client` and the 32 features.")],
     out: Annotated[Path, typer.Option(metavar="FILE.parquet", help="Where the decisions go.")],
     history: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A frozen history. Without one, rolling.")

@@ -31,12 +31,8 @@ def run(
     adds: Adds = None,
     device: DeviceOption = Device.auto,
     client_actors: ClientActors = None,
-    address: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Use an existing Ray cluster.")
-    ] = None,
-    no_ray: Annotated[
-        bool, typer.Option("--no-ray", help="Run in this one process, for a debugger.")
-    ] = False,
+    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use an existing Ray cluster.")] = None,
+    no_ray: Annotated[bool, typer.Option("--no-ray", help="Run in this one process, for a debugger.")] = False,
     retry_failed: RetryFailed = False,
 ) -> None:
     """Run what is unfinished of a grid, and print its main table."""
@@ -47,7 +43,7 @@ def run(
     if no_ray and (address or client_actors):
         raise InputError("--no-ray has no actors and no cluster: leave out --address and --client-actors")
     planned = plan(grid, sets or (), adds or ())
-    options = execution.Options(device.value, client_actors, address, not no_ray, retry_failed)  # type: ignore[arg-type]
+    options = execution.Options(device.value, client_actors, address, not no_ray, retry_failed)
     if tasks := preflight.unfinished(planned, out):
         execution.check_device(options)
     manifest.write(out, planned)

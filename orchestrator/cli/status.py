@@ -25,13 +25,9 @@ def _overview(runs: list[Status], shared: list[Status]) -> RenderableType:
     for each in listed[:MOST_SHOWN]:
         length = each.run.config["pretrain.epochs" if each.run.kind == "pretrained" else "rounds"]
         state = Text(each.state, _COLOURS.get(each.state, ""))
-        table.add_row(
-            each.run.id, Text(each.run.title), state, f"{each.round}/{length}", Text(each.cause or "")
-        )
+        table.add_row(each.run.id, Text(each.run.title), state, f"{each.round}/{length}", Text(each.cause or ""))
     counts = Counter(each.state for each in runs)
-    more = (
-        f"... and {len(listed) - MOST_SHOWN:,} more; --json lists all\n" if len(listed) > MOST_SHOWN else ""
-    )
+    more = f"... and {len(listed) - MOST_SHOWN:,} more; --json lists all\n" if len(listed) > MOST_SHOWN else ""
     return Group(
         table,
         Text(more + ", ".join(f"{counts[state]:,} {state}" for state in get_args(State) if counts[state])),

@@ -39,9 +39,7 @@ class Checkpoints:
     def commit(self, round: int, state: State, files: Mapping[str, bytes], began: float) -> None:
         """`began` is when, on the monotonic clock, the caller started to prepare `state` and `files`."""
         check_storable(state, "state")
-        self.claim.write(
-            CHECKPOINT, pack({"id": self.task.id, "fingerprint": self.task.fingerprint, **state})
-        )
+        self.claim.write(CHECKPOINT, pack({"id": self.task.id, "fingerprint": self.task.fingerprint, **state}))
         self._write(files)
         self.task.folder.update(self.claim, round=round)
         self._next = time.monotonic() + max(1, 50 * (time.monotonic() - began))

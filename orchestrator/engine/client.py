@@ -68,11 +68,7 @@ class ClientActor:
 
     def _open(self, task: Task) -> tuple[World, Learner]:
         world = world_of(task)
-        bearing = [
-            item
-            for item in task.run.config.items()
-            if item[0].startswith(("model", "image_size", "precision"))
-        ]
+        bearing = [item for item in task.run.config.items() if item[0].startswith(("model", "image_size", "precision"))]
         return world, self._learners(_Kind((task.fingerprint, json.dumps(bearing)), world))
 
     def _honest(self, task: Task, samples: np.ndarray, stream: Stream, model: Weights) -> Submission:
@@ -97,14 +93,15 @@ class ClientActor:
         """One attacker, or a whole coalition."""
         began = time.perf_counter()
         world, learner = self._open(task)
-        last = broadcast.last_change.to(self.device) if broadcast.last_change else (None, None)
+        last = broadcast.last_change and broadcast.last_change.to(self.device)
         attackers = [
             Attacker(
                 round,
                 rank,
                 [samples.copy() for samples in world.pool],
                 broadcast.model.to(self.device),
-                *last,
+                last.params if last else None,
+                last.buffers if last else None,
                 world.federation.clients_per_round,
                 world.federation.client,
                 world.attack.patch(world.data.description, rank).to(self.device),
@@ -120,9 +117,7 @@ class ClientActor:
         else:
             assert isinstance(world.attack, Attack)
             crafted = [world.attack.craft(attacker) for attacker in attackers]
-        submissions = {
-            client: _sent(each, broadcast.model) for client, each in zip(ranks, crafted, strict=True)
-        }
+        submissions = {client: _sent(each, broadcast.model) for client, each in zip(ranks, crafted, strict=True)}
         return Reply(payload=Delivery("attack", time.perf_counter() - began, submissions, state))
 
     def evaluate(self, task: Task, part: slice, broadcast: Broadcast) -> Reply:
@@ -136,18 +131,14 @@ class ClientActor:
         world, learner = self._open(task)
         settings, velocity = world.federation.pretrain, progress[1].to(self.device)
         stream, samples = Stream.of(settings.seed, "pretraining"), np.arange(len(learner.labels))
-        weights = learner.train(
-            progress[0], samples, settings.recipe, stream, jitter=False, only=(epoch, velocity)
-        )
+        weights = learner.train(progress[0], samples, settings.recipe, stream, jitter=False, only=(epoch, velocity))
         return Reply(payload=(weights.to("cpu"), velocity.cpu()))
 
 
 def _sent(submission: Submission, model: Weights) -> Submission:
     if not isinstance(submission, Submission):
         raise TypeError(f"the attack must give a Submission, not a {type(submission).__name__}")
-    update, buffers = (
-        t.detach().to("cpu", torch.float32, copy=True) for t in (submission.update, submission.buffers)
-    )
+    update, buffers = (t.detach().to("cpu", torch.float32, copy=True) for t in (submission.update, submission.buffers))
     if (update.shape, buffers.shape) != (model.params.shape, model.buffers.shape):
         raise ValueError("the attack's submission does not have the shape of the model")
     if submission.samples is not None and submission.samples < 1:

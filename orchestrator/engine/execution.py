@@ -79,10 +79,7 @@ def _staff(tasks: Sequence[Task], options: Options) -> Iterator[Staff]:
         lanes = min(len(tasks), 1 + -(-2 * working // per_round))
         yield Staff(
             [RayActor(Client, seat, CLIENT, device) for seat in seats],
-            [
-                RayActor(Aggregator, Seat(nodes[n % len(nodes)].id, 0, 0, None), AGGREGATOR)
-                for n in range(lanes)
-            ],
+            [RayActor(Aggregator, Seat(nodes[n % len(nodes)].id, 0, 0, None), AGGREGATOR) for n in range(lanes)],
             device,
         )
 
@@ -129,9 +126,7 @@ async def _supervise(tasks: Sequence[Task], staff: Staff, options: Options, cons
 
     # Ray has put in a handler of its own by now. A signal that is ignored, as under nohup, stays so.
     before = {
-        number: signal.signal(number, stop)
-        for number in STOP_SIGNALS
-        if signal.getsignal(number) != signal.SIG_IGN
+        number: signal.signal(number, stop) for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN
     }
     try:
         await working

@@ -21,9 +21,7 @@ class Ledger:
 
     def add_round(self, weights_hash: str, **values: Any) -> None:
         row = {"run_id": self.run_id, "round": len(self.rounds), "weights_hash": weights_hash, "events": []}
-        self.rounds.append(
-            row | {"seconds": 0.0} | {f"{phase}_seconds": 0.0 for phase in rows.PHASES} | values
-        )
+        self.rounds.append(row | {"seconds": 0.0} | {f"{phase}_seconds": 0.0 for phase in rows.PHASES} | values)
 
     def add_updates(self, fixed: dict[str, Sequence[Any]], own: dict[str, list[Any]]) -> None:
         """For the newest round. `own` are the features and the defense's columns."""

@@ -37,8 +37,7 @@ def unfinished(plan: Plan, results: Path) -> list[Task]:
         name: require(name).fingerprint for name in dict.fromkeys(run.config["dataset"] for run in plan.runs)
     }
     shared, own = (
-        [Task(r.id, results, fingerprints[r.config["dataset"]], r) for r in runs]
-        for runs in (plan.shared, plan.runs)
+        [Task(r.id, results, fingerprints[r.config["dataset"]], r) for r in runs] for runs in (plan.shared, plan.runs)
     )
     started = {path.name for path in (results / "runs").glob("*")}
     _check_fingerprints(task for task in own if task.id in started)

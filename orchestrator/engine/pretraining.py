@@ -27,9 +27,7 @@ class Pretrainer:
                 saved["velocity"],
             )
         else:
-            self.weights = self.network.random_weights(
-                Stream.of(world.federation.pretrain.seed, "pretraining")
-            )
+            self.weights = self.network.random_weights(Stream.of(world.federation.pretrain.seed, "pretraining"))
             self.epoch, self.velocity = 0, torch.zeros_like(self.weights.params)
 
     def opened(self) -> Reply:

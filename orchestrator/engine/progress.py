@@ -42,7 +42,8 @@ class _Line:
 
     def left(self) -> str:
         done = self.round - self.first
-        return f"{_clock((time.monotonic() - self.began) * (self.length - self.round) / done if done > 0 else None)} left"
+        left = (time.monotonic() - self.began) * (self.length - self.round) / done if done > 0 else None
+        return f"{_clock(left)} left"
 
 
 class Display:
@@ -66,14 +67,10 @@ class Display:
         for line in lines:
             bar = ProgressBar(line.length, line.round, width=12)
             table.add_row(Text(line.task.run.title), bar, line.place(), line.measures(), line.left())
-        spent = self._spent + sum(
-            line.task.run.cost * (line.round - line.first) / line.length for line in lines
-        )
+        spent = self._spent + sum(line.task.run.cost * (line.round - line.first) / line.length for line in lines)
         left = (time.monotonic() - self._began) * max(0, self._cost - spent) / spent if spent > 0 else None
         bar = ProgressBar(max(self._cost, 1), spent, width=12)
-        table.add_row(
-            "all", bar, f"runs {self._ended}/{self._runs}", "", f"{_clock(left)} left", style="bold"
-        )
+        table.add_row("all", bar, f"runs {self._ended}/{self._runs}", "", f"{_clock(left)} left", style="bold")
         return table
 
     def notice(self, message: str, style: str = "yellow") -> None:
@@ -103,9 +100,7 @@ class Display:
         vars(line := self._lines[task]).update(news)
         if not self._console.is_terminal and time.monotonic() - line.logged > LOG_EVERY:
             line.logged = time.monotonic()
-            self.notice(
-                f"        {task.id}  {task.run.title}  {line.place()}  {line.measures()}  {line.left()}", ""
-            )
+            self.notice(f"        {task.id}  {task.run.title}  {line.place()}  {line.measures()}  {line.left()}", "")
 
     def _close(self, task: Task) -> _Line | None:
         self._ended += task.run.kind == "run"
@@ -117,9 +112,7 @@ class Display:
     def end(self, task: Task, skipped: bool = False) -> None:
         if (line := self._close(task)) and not skipped:
             took = _clock(time.monotonic() - line.began)
-            self.notice(
-                f"done    {task.id}  {task.run.title}  {line.place()}  {line.measures()}  in {took}", ""
-            )
+            self.notice(f"done    {task.id}  {task.run.title}  {line.place()}  {line.measures()}  in {took}", "")
 
     def fail(self, task: Task, cause: str, traced: bool) -> None:
         self._close(task)

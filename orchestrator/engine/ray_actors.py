@@ -48,15 +48,13 @@ class Aggregator(_Process):
     pass
 
 
-_CLASSES = {kind: ray.remote(kind) for kind in (Client, Aggregator)}
+_CLASSES: dict[type[_Process], Any] = {kind: ray.remote(kind) for kind in (Client, Aggregator)}
 
 
 class RayActor:
     def __init__(self, role: type[_Process], seat: Seat, kind: str, *args: Any) -> None:
         placement = NodeAffinitySchedulingStrategy(seat.node, soft=True)
-        self._class: Any = _CLASSES[role].options(
-            num_cpus=seat.cpus, num_gpus=seat.gpus, scheduling_strategy=placement
-        )
+        self._class: Any = _CLASSES[role].options(num_cpus=seat.cpus, num_gpus=seat.gpus, scheduling_strategy=placement)
         user = {"HOME": str(Path.home()), "FEDMAST_DATA": str(cache_folder())}
         self._args = (user, Path.cwd(), seat.core, kind, *args)
         self._start()

@@ -48,9 +48,7 @@ def private_folder() -> Iterator[Path]:
     """A short path that only this user can enter, for Ray's sockets, logs and home."""
     parent = tempfile.gettempdir()
     folder = Path(
-        tempfile.mkdtemp(
-            prefix="fm-", dir=parent if len(os.fsencode(parent)) + 12 <= _LONGEST_FOLDER else "/tmp"
-        )
+        tempfile.mkdtemp(prefix="fm-", dir=parent if len(os.fsencode(parent)) + 12 <= _LONGEST_FOLDER else "/tmp")
     )
     try:
         # Without this file in its home, a Ray head asks three cloud metadata services where it is.
@@ -62,9 +60,7 @@ def private_folder() -> Iterator[Path]:
 
 def private_environment(folder: Path) -> dict[str, str]:
     """For Ray's own processes. Actors get the user's home back, and still find the user's packages."""
-    paths = [
-        str(Path(entry).absolute()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry
-    ]
+    paths = [str(Path(entry).absolute()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     return _QUIET | {
         "HOME": str(folder),
         "PYTHONUSERBASE": site.getuserbase(),
@@ -103,12 +99,11 @@ def connect(address: str | None) -> Iterator[list[Node]]:
     with private_folder() as folder, environment(_QUIET | ({} if address else own)), _reaping():
         import ray
 
-        quiet = {"logging_level": logging.ERROR, "log_to_driver": True}
         # Ray puts the working folder first on its workers' import path, where a user's `attacks.py` would hide ours.
         if address:
             try:
                 with chdir(folder):
-                    ray.init(address, **quiet)
+                    ray.init(address, logging_level=logging.ERROR)
             except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
                 raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
             yield _free_nodes()
@@ -123,7 +118,7 @@ def connect(address: str | None) -> Iterator[list[Node]]:
                 _memory=node.memory,
                 include_dashboard=False,
                 _temp_dir=str(folder),
-                **quiet,
+                logging_level=logging.ERROR,
             )
         yield [node._replace(id=ray.get_runtime_context().get_node_id())]
 

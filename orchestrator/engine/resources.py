@@ -30,11 +30,7 @@ class Seat(NamedTuple):
 
 
 def usable_cores() -> list[int]:
-    return (
-        sorted(os.sched_getaffinity(0))
-        if hasattr(os, "sched_getaffinity")
-        else list(range(os.cpu_count() or 1))
-    )
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
 def _gpus() -> int:
@@ -84,8 +80,7 @@ def seats(nodes: list[Node], device: str, wanted: int | None, useful: int) -> li
     nodes = [node for node in nodes if node.cpus and (node.gpus or device == "cpu")]
     room = [min(n.cpus, ACTORS_PER_GPU * n.gpus) if device == "cuda" else n.cpus for n in nodes]
     room = [
-        max(1, node.gpus, min(count, node.memory // ACTOR_MEMORY - 1))
-        for node, count in zip(nodes, room, strict=True)
+        max(1, node.gpus, min(count, node.memory // ACTOR_MEMORY - 1)) for node, count in zip(nodes, room, strict=True)
     ]
     counts = [0] * len(nodes)
     for _ in range(wanted or min(sum(room), useful)):

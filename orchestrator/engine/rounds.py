@@ -29,17 +29,13 @@ async def federate(task: Task, start: Reply, aggregator: Actor, clients: Pool, r
         report(mta=measures["mta"], asr=measures["asr"])
 
     async with asyncio.TaskGroup() as background:
-        unscored = {
-            round: (await aggregator.call("unscored_model", round)).payload for round in opened.unscored
-        }
+        unscored = {round: (await aggregator.call("unscored_model", round)).payload for round in opened.unscored}
         for round in range(opened.round + 1, world.federation.rounds + 2):
             last = round > world.federation.rounds
             # Evaluation queues behind the next round's training, and the checkpoint is written meanwhile.
             training = clients.submit([] if last else _training_jobs(task, world, round, model))
             for earlier, its_model in unscored.items():
-                background.create_task(
-                    score(earlier, clients.submit(_evaluation_jobs(task, world, its_model)))
-                )
+                background.create_task(score(earlier, clients.submit(_evaluation_jobs(task, world, its_model))))
             if last:
                 break
             _, updates = await asyncio.gather(aggregator.call("commit"), training)
@@ -53,20 +49,14 @@ def _training_jobs(task: Task, world: World, round: int, model: Any) -> list[Job
     clients, attack = world.participants(round), world.attack
     held, benign = world.partition.clients, world.federation.client
     jobs = [
-        Job(
-            benign.draw(world.client_stream(round, c)).epochs * len(held[c]), "train", (task, round, c, model)
-        )
+        Job(benign.draw(world.client_stream(round, c)).epochs * len(held[c]), "train", (task, round, c, model))
         for c, rank in clients.items()
         if rank is None
     ]
     if attackers := {client: rank for client, rank in clients.items() if rank is not None}:
         assert isinstance(attack, Campaign)
-        for team in (
-            [attackers] if isinstance(attack, Coalition) else [dict([one]) for one in attackers.items()]
-        ):
-            jobs.append(
-                Job(attack.effort() * sum(len(held[c]) for c in team), "attack", (task, round, team, model))
-            )
+        for team in [attackers] if isinstance(attack, Coalition) else [dict([one]) for one in attackers.items()]:
+            jobs.append(Job(attack.effort() * sum(len(held[c]) for c in team), "attack", (task, round, team, model)))
     for number, samples in enumerate(world.server_samples(round)):
         jobs.append(Job(max(benign.epochs) * len(samples), "train_for_server", (task, round, number, model)))
     return jobs

@@ -57,9 +57,7 @@ class Scheduler:
         while self._waiting:
             now = time.monotonic()
             ready = (
-                t
-                for t, after in self._waiting.items()
-                if after <= now and self._unsettled.isdisjoint(t.run.needs)
+                t for t, after in self._waiting.items() if after <= now and self._unsettled.isdisjoint(t.run.needs)
             )
             if not (task := next(ready, None)):
                 self._changed.clear()
@@ -86,9 +84,7 @@ class Scheduler:
         if record.state == "done":
             self.display.end(task, skipped=True)
         elif given_up(task, record) and not self.retry_failed:
-            self._fail(
-                task, f"{record.cause} (it failed {record.failures} times; --retry-failed tries again)"
-            )
+            self._fail(task, f"{record.cause} (it failed {record.failures} times; --retry-failed tries again)")
         else:
             return False
         return True
@@ -138,9 +134,7 @@ class Scheduler:
                     self.display.notice(start.value.notice)
                 self.display.resume(task, start.value.round)
                 try:
-                    return await loop(
-                        task, start, aggregator, self.clients, partial(self.display.advance, task)
-                    )
+                    return await loop(task, start, aggregator, self.clients, partial(self.display.advance, task))
                 except ExceptionGroup as group:
                     raise group.exceptions[0] from None
             except ActorLostError as error:

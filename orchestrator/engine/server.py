@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections import Counter
+from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -52,9 +52,7 @@ class Server:
         if recorded := self.task.needed("history"):
             return defense.model_copy(update={"history": str(recorded / HISTORY)})
         if isinstance(defense, FedMast) and defense.history not in ("frozen", "rolling"):
-            histories.check_made_for(
-                Path(defense.history), made_for(self.task.run.config, self.task.fingerprint)
-            )
+            histories.check_made_for(Path(defense.history), made_for(self.task.run.config, self.task.fingerprint))
         return defense
 
     def _initial_model(self) -> Weights:
@@ -93,13 +91,11 @@ class Server:
     def step(self, *deliveries: Delivery) -> Reply:
         """Do the next round with these updates."""
         self._whole = False
-        seconds: dict[str, float] = Counter()
+        seconds = defaultdict[str, float](float)
         for delivery in deliveries:
             seconds[delivery.phase] += delivery.seconds
             self.coalition_state = self.coalition_state if delivery.coalition is None else delivery.coalition
-        sent = dict(
-            sorted(item for d in deliveries if d.phase != "defense" for item in d.submissions.items())
-        )
+        sent = dict(sorted(item for d in deliveries if d.phase != "defense" for item in d.submissions.items()))
         trained = [s.update for d in deliveries if d.phase == "defense" for s in d.submissions.values()]
         held = [len(self.world.partition.clients[client]) for client in sent]
         round = Round(
@@ -126,9 +122,7 @@ class Server:
 
         self._apply(ruling)
         now = time.monotonic()
-        timing = {f"{phase}_seconds": value for phase, value in seconds.items()} | {
-            "seconds": now - self._round_began
-        }
+        timing = {f"{phase}_seconds": value for phase, value in seconds.items()} | {"seconds": now - self._round_began}
         self._close_round(policy=ruling.policy, events=ruling.events, **timing)
         attackers = {client for d in deliveries if d.phase == "attack" for client in d.submissions}
         fixed: dict[str, Any] = {
@@ -181,9 +175,7 @@ class Server:
 
     def finish(self) -> Reply:
         product = (
-            self._history_files()
-            if self.task.run.kind == "history"
-            else {MODEL: self.network.serialise(self.model)}
+            self._history_files() if self.task.run.kind == "history" else {MODEL: self.network.serialise(self.model)}
         )
         self.checkpoints.finish(self.round, product | self.ledger.files(self.round))
         return Reply()

@@ -23,9 +23,7 @@ class Task:
 
     def needed(self, kind: str) -> Path | None:
         """The folder of the shared work of that kind."""
-        return next(
-            (shared_root(need) / self.fingerprint for need in self.run.needs if need.startswith(kind)), None
-        )
+        return next((shared_root(need) / self.fingerprint for need in self.run.needs if need.startswith(kind)), None)
 
 
 class Reply(NamedTuple):

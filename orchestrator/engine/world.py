@@ -40,10 +40,7 @@ class World:
     @cached_property
     def pool(self) -> list[np.ndarray]:
         """The samples of each member of the attackers' pool."""
-        return [
-            self.partition.clients[c]
-            for c in attacker_pool(self.attack, self.federation.clients, self.stream)
-        ]
+        return [self.partition.clients[c] for c in attacker_pool(self.attack, self.federation.clients, self.stream)]
 
     def participants(self, round: int) -> dict[int, int | None]:
         federation = self.federation
@@ -61,9 +58,7 @@ class World:
             drawn = self.stream.sub("server", round).rng().permutation(len(clients))
             return [clients[client] for client in drawn[: wanted.amount]]
         if len(spare) < wanted.amount:
-            raise InputError(
-                f"the server needs {wanted.amount} examples, but only {len(spare)} are no client's"
-            )
+            raise InputError(f"the server needs {wanted.amount} examples, but only {len(spare)} are no client's")
         return [self.stream.sub("server data").rng().permutation(spare)[: wanted.amount]]
 
 

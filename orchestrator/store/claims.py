@@ -34,9 +34,7 @@ class ClaimLostError(Exception):
 def _machine() -> str:
     """Process ids mean the same to all who agree on this."""
     with suppress(OSError):
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + str(
-            Path("/proc/self/ns/pid").readlink()
-        )
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + str(Path("/proc/self/ns/pid").readlink())
     return socket.gethostname()
 
 

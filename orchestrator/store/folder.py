@@ -80,9 +80,7 @@ class RunFolder:
         except DamagedFileError:
             environments = []
         environments += [] if environment in environments else [environment]
-        claim.write(
-            CONFIG, versioned_json(vars(run) | {"fingerprint": fingerprint, "environments": environments})
-        )
+        claim.write(CONFIG, versioned_json(vars(run) | {"fingerprint": fingerprint, "environments": environments}))
         self.update(claim, state="started", cause=None, files={})
         claim.remove(TRACE)
 

@@ -33,7 +33,8 @@ def write(results: Path, plan: Plan) -> Path:
 def read(path: Path) -> Plan:
     content = read_json(path)
     try:
-        return Plan(content["name"], *([Run(**run) for run in content[part]] for part in ("runs", "shared")))
+        runs, shared = ([Run(**run) for run in content[part]] for part in ("runs", "shared"))
+        return Plan(content["name"], runs, shared)
     except (KeyError, TypeError) as error:
         raise DamagedFileError(f"{path} is damaged: {error}") from None
 
@@ -42,14 +43,10 @@ def planned(results: Path) -> Plan:
     """All that was ever planned for the folder. A run has the labels of the latest plan, and the tables of all."""
     runs: dict[str, Run] = {}
     shared: dict[str, Run] = {}
-    for path in sorted(
-        (results / "manifest").glob("[!.]*.json"), key=lambda path: (path.stat().st_mtime_ns, path)
-    ):
+    for path in sorted((results / "manifest").glob("[!.]*.json"), key=lambda path: (path.stat().st_mtime_ns, path)):
         plan = read(path)
         shared |= {run.id: run for run in plan.shared}
         for run in plan.runs:
             earlier = runs.get(run.id)
-            runs[run.id] = (
-                replace(run, tables=list(dict.fromkeys(earlier.tables + run.tables))) if earlier else run
-            )
+            runs[run.id] = replace(run, tables=list(dict.fromkeys(earlier.tables + run.tables))) if earlier else run
     return Plan(results.name, list(runs.values()), list(shared.values()))

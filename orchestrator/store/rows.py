@@ -51,9 +51,7 @@ def _own_column(name: str, values: Sequence[Any]) -> pa.Array:
 
 def update_table(columns: Mapping[str, Sequence[Any]]) -> pa.Table:
     fixed = {field.name: pa.array(columns[field.name], field.type) for field in UPDATE_COLUMNS}
-    return pa.table(
-        fixed | {name: _own_column(name, values) for name, values in columns.items() if name not in fixed}
-    )
+    return pa.table(fixed | {name: _own_column(name, values) for name, values in columns.items() if name not in fixed})
 
 
 def to_parquet(table: pa.Table) -> bytes:

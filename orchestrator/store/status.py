@@ -1,7 +1,7 @@
 """How far each run of a result folder has come, read from the folder alone."""
 
 import time
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Literal
 
@@ -46,15 +46,10 @@ def survey(results: Path) -> tuple[list[Status], list[Status]]:
     runs = list(plan.runs)
     for name in sorted(started - {run.id for run in runs}):
         if (results / "runs" / name).is_dir() and (stored := RunFolder(results / "runs" / name).config()):
-            runs.append(Run(**{field.name: stored[field.name] for field in fields(Run)} | {"id": name}))
+            runs.append(replace(Run(**{field.name: stored[field.name] for field in fields(Run)}), id=name))
     if not runs:
-        raise InputError(
-            f"{results} holds no runs; give the folder that was `--out` of `fedmast run` or `submit`"
-        )
-    own = [
-        status_of(run, RunFolder.of(run, results)) if run.id in started else Status(run, "pending")
-        for run in runs
-    ]
+        raise InputError(f"{results} holds no runs; give the folder that was `--out` of `fedmast run` or `submit`")
+    own = [status_of(run, RunFolder.of(run, results)) if run.id in started else Status(run, "pending") for run in runs]
     return own, [_shared_status(run) for run in plan.shared]
 
 

@@ -50,9 +50,7 @@ def test_features_match_the_vector():
     ],
 )
 def test_decisions_match_the_vector(name, frozen, ablate):
-    given = pq.read_table(VECTORS / f"{name}.parquet").sort_by(
-        [("round", "ascending"), ("client", "ascending")]
-    )
+    given = pq.read_table(VECTORS / f"{name}.parquet").sort_by([("round", "ascending"), ("client", "ascending")])
     start = history.read(VECTORS / "history.json") if frozen else history.History()
     found = replay(given, Judge(Rules(ablate=ablate), start))
     for axis in AXES:

@@ -1,0 +1,20 @@
+"""Fixtures for the whole suite."""
+
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def data_cache(tmp_path_factory):
+    """No test touches the user's own cache."""
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEDMAST_DATA", str(folder))
+        for name in [name for name in os.environ if name.startswith(("SLURM_", "RAY_"))]:
+            patch.delenv(name)
+        yield folder

@@ -1,0 +1,75 @@
+"""Calling the command as a user does."""
+
+import contextlib
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pyarrow.parquet as pq
+
+COMMAND = [sys.executable, "-P", "-m", "orchestrator"]
+
+TINY = """
+[run]
+dataset = "digits"
+clients = 30
+clients_per_round = 6
+rounds = 4
+pool = 4
+start = 1
+model = "narrow"
+
+[run.client]
+epochs = 1
+lr = 0.005
+batch_size = 32
+
+[run.pretrain]
+epochs = 2
+
+[model.narrow]
+use = "tiny-resnet18"
+width = 2
+
+[defense.fedmast]
+history = "rolling"
+"""
+"""The start of a grid whose rounds take a few hundredths of a second."""
+
+
+def spawn(*args, env=None, **how):
+    """In a process of its own, which Ray needs."""
+    command = [*COMMAND, *map(str, args)]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), timeout=300, **how)
+
+
+def call(*args):
+    """In this process, which saves importing torch again."""
+    from orchestrator.cli import main
+
+    out, err, status = io.StringIO(), io.StringIO(), 0
+    argv = mock.patch.object(sys, "argv", ["fedmast", *map(str, args)])
+    with argv, contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            main()
+        except SystemExit as exit:
+            status = exit.code or 0
+    return subprocess.CompletedProcess(args, status, out.getvalue(), err.getvalue())
+
+
+def column(results, file, name):
+    """For each run id, one column of its `rounds` or `updates` file."""
+    files = sorted(Path(results).glob(f"runs/*/{file}.parquet"))
+    return {path.parent.name: pq.read_table(path, columns=[name])[name].to_pylist() for path in files}
+
+
+def hashes(results):
+    return column(results, "rounds", "weights_hash")
+
+
+def states(results):
+    return json.loads(call("status", results, "--json").stdout)["runs"]
