@@ -1,0 +1,1 @@
+"""Tables as text. Each format keeps users' names and labels from being read as its own markup."""
