@@ -10,7 +10,7 @@ from fedmast.columns import FEATURES
 from fl.model import resnet_stage
 from fl.weights import STAGES, Layout, Packing
 
-_NUMBERS_AT_ONCE = 1 << 21
+_NUMBERS_AT_ONCE = 1 << 20
 """Clients are measured in groups of about this many numbers, so that time and memory stay linear in their count."""
 
 
@@ -46,10 +46,10 @@ def features(
 def extract(updates: Tensor, layout: Layout, baseline: Tensor | None) -> np.ndarray:
     """`[clients, FEATURES]` in float64, from finite `[clients, parameters]` on the host."""
     count = len(updates)
-    total = torch.from_numpy(updates.numpy().sum(0, dtype=np.float64))
-    anchor = torch.full_like(total, torch.nan) if baseline is None else baseline.double()
+    mean = torch.from_numpy(updates.numpy().mean(0, dtype=np.float64))
+    anchor = torch.full_like(mean, torch.nan) if baseline is None else baseline.double()
     groups = updates.tensor_split(min(count, -(-updates.numel() // _NUMBERS_AT_ONCE)))
-    table = torch.cat([_measure(group.double(), total, count, anchor, layout) for group in groups])
+    table = torch.cat([_measure(group.double(), mean, count, anchor, layout) for group in groups])
     return table.nan_to_num(torch.nan, torch.nan, torch.nan).numpy()
 
 
@@ -62,17 +62,38 @@ def _stage(flat: Tensor, layout: Layout, stage: str) -> Tensor:
     return torch.cat([flat[..., part] for part in parts], -1)
 
 
+def _matmul(a: Tensor, b: Tensor) -> Tensor:
+    """In float64, NumPy's is about twice as fast as torch's."""
+    return torch.from_numpy(np.asarray(a.numpy() @ b.numpy()))
+
+
+def _dots(rows: Tensor, others: Tensor) -> Tensor:
+    return _matmul(rows[..., None, :], others[..., None])[..., 0, 0]
+
+
 def _length(rows: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(rows, dim=-1)
+    return _dots(rows, rows).sqrt()
 
 
-def _cos(rows: Tensor, other: Tensor, lengths: Tensor) -> Tensor:
-    return rows @ other / (lengths * _length(other) + 1e-12)
+class _Pair:
+    """Rows against one vector. In float64, three dot products give all that is needed without a copy of the rows."""
 
+    def __init__(self, rows: Tensor, lengths: Tensor, other: Tensor) -> None:
+        self.lengths, self.dots, self.other = lengths, _dots(rows, other), _length(other)
 
-def _cos_to_others(rows: Tensor, total: Tensor, count: int, lengths: Tensor) -> Tensor:
-    others = (total - rows).div_(count - 1)
-    return torch.einsum("cp,cp->c", rows, others) / (lengths * _length(others) + 1e-12)
+    def cos(self) -> Tensor:
+        return self.dots / (self.lengths * self.other + 1e-12)
+
+    def distance(self, times: float = 1) -> Tensor:
+        """To that multiple of the vector."""
+        return (self.lengths**2 - 2 * times * self.dots + (times * self.other) ** 2).clamp(min=0).sqrt()
+
+    def cos_to_others(self, count: int) -> Tensor:
+        """If the vector is the mean of `count` rows: the cosine to the mean of the others."""
+        lengths = self.distance(count)
+        # Below this, the others' sum is lost in the rounding of the row's own share.
+        dots = (count * self.dots - self.lengths**2).where(lengths > 1e-7 * self.lengths, 0)
+        return dots / (self.lengths * lengths + 1e-12 * (count - 1)) if count > 1 else dots * torch.nan
 
 
 def _entropy(values: Tensor) -> Tensor:
@@ -84,7 +105,7 @@ def _skewness_and_kurtosis(rows: Tensor) -> tuple[Tensor, Tensor]:
     squares = centred * centred
     variance = squares.mean(1)
     variance = variance.where(variance >= 1e-12, torch.nan)
-    third, fourth = centred.mul_(squares).mean(1), _length(squares).square() / rows.shape[1]
+    third, fourth = _dots(centred, squares) / rows.shape[1], _dots(squares, squares) / rows.shape[1]
     return third / variance**1.5, fourth / variance**2 - 3
 
 
@@ -95,7 +116,7 @@ def _spectrum(u: Tensor, layout: Layout, stage: str) -> tuple[Tensor, Tensor]:
         matrix = layout.params.rows(u, name)
         matrix = matrix if matrix.shape[1] <= matrix.shape[2] else matrix.mT
         # The eigenvalues of the small Gram matrix are the squared singular values, at a fraction of an SVD's cost.
-        singular = torch.linalg.eigvalsh(matrix @ matrix.mT).clamp_(min=0).sqrt_()
+        singular = torch.linalg.eigvalsh(_matmul(matrix, matrix.mT)).clamp_(min=0).sqrt_()
         frobenius = _length(singular)
         top_sv += (frobenius * singular[:, -1] / singular.sum(1)).nan_to_num()
         entropy += (frobenius * _entropy(singular)).nan_to_num()
@@ -103,20 +124,19 @@ def _spectrum(u: Tensor, layout: Layout, stage: str) -> tuple[Tensor, Tensor]:
     return (top_sv / weight).nan_to_num(), (entropy / weight).nan_to_num()
 
 
-def _measure(u: Tensor, total: Tensor, count: int, baseline: Tensor, layout: Layout) -> Tensor:
-    mean = total / count
+def _measure(u: Tensor, mean: Tensor, count: int, baseline: Tensor, layout: Layout) -> Tensor:
     stage = {name: _stage(u, layout, name) for name in STAGES}
     signature = torch.stack([_length(stage[name]) for name in STAGES], 1)
     mean_signature = torch.stack([_length(_stage(mean, layout, name)) for name in STAGES])
     f = {f"{name}_norm": signature[:, i] for i, name in enumerate(STAGES)}
     f["norm"] = norm = _length(signature)
 
-    f["dist_to_mean"], f["dist_to_baseline"] = _length(u - mean), _length(u - baseline)
-    f["cos_to_mean"], f["cos_to_baseline"] = _cos(u, mean, norm), _cos(u, baseline, norm)
-    f["cos_to_others"] = _cos_to_others(u, total, count, norm)
-    f["signature_cos"] = _cos(signature, mean_signature, norm)
-    f["layer4_cos_to_mean"] = _cos(stage["layer4"], _stage(mean, layout, "layer4"), f["layer4_norm"])
-    f["head_cos_to_others"] = _cos_to_others(stage["head"], _stage(total, layout, "head"), count, f["head_norm"])
+    for name, pair in (("mean", to_mean := _Pair(u, norm, mean)), ("baseline", _Pair(u, norm, baseline))):
+        f[f"dist_to_{name}"], f[f"cos_to_{name}"] = pair.distance(), pair.cos()
+    f["cos_to_others"] = to_mean.cos_to_others(count)
+    f["signature_cos"] = _Pair(signature, norm, mean_signature).cos()
+    f["layer4_cos_to_mean"] = _Pair(stage["layer4"], f["layer4_norm"], _stage(mean, layout, "layer4")).cos()
+    f["head_cos_to_others"] = _Pair(stage["head"], f["head_norm"], _stage(mean, layout, "head")).cos_to_others(count)
 
     head, baseline_head = layout.params.rows(u, layout.head), layout.params.rows(baseline, layout.head)
     moved = (head.abs() > 1e-12) & (baseline_head.abs() > 1e-12)

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from fl import narrow
 from fl.model import Model
 
 
@@ -21,11 +22,13 @@ def _norm(channels: int) -> nn.BatchNorm2d:
 def conv_norm(conv: nn.Conv2d, norm: nn.BatchNorm2d, x: Tensor) -> Tensor:
     """`norm(conv(x))`. Fixed statistics fold into the kernel, which saves a pass over the images."""
     if norm.training:
-        return norm(conv(x))
+        return narrow.train(conv, norm, x) if narrow.suits(conv, x) else norm(conv(x))
     assert norm.running_mean is not None and norm.running_var is not None
     scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
-    kernel = conv.weight * scale[:, None, None, None]
-    return F.conv2d(x, kernel, norm.bias - norm.running_mean * scale, conv.stride, conv.padding)
+    kernel, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+    if narrow.suits(conv, x):
+        return narrow.paired_conv(x, kernel, bias)
+    return F.conv2d(x, kernel, bias, conv.stride, conv.padding)
 
 
 class BasicBlock(nn.Module):

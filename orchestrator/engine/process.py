@@ -4,6 +4,7 @@ import ctypes
 import platform
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from fl.errors import InputError
 
@@ -13,6 +14,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 def prepare(device: str) -> torch.device:
     """One thread, since sums over more depend on their count; and real fp32 on a GPU."""
     torch.set_num_threads(1)
+    threadpool_limits(1, "blas")
     if platform.libc_ver()[0] == "glibc":
         # By default glibc hands each freed activation back to the kernel, and pays page faults for the next.
         mallopt = ctypes.CDLL(None).mallopt
