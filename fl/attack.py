@@ -1,10 +1,12 @@
 """What an attack is given, and what it gives back."""
 
+import json
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
+import torch
 from pydantic import Field, Strict
 from torch import Tensor
 
@@ -159,3 +161,28 @@ class Coalition(Campaign):
     @abstractmethod
     def craft(self, attackers: list[Attacker], state: State) -> list[Submission]:
         """One submission for each attacker. `state` starts empty; changes to it are checkpointed."""
+
+
+def carry_out(attack: Threat, attackers: list[Attacker], state: State | None) -> list[Submission]:
+    """The attackers' submissions, checked, on the host, and sharing no memory with what the attack keeps."""
+    attackers[0].stream.seed_torch(attackers[0].learner.device)
+    if isinstance(attack, Coalition):
+        assert state is not None
+        crafted = attack.craft(attackers, state)
+    else:
+        assert isinstance(attack, Attack)
+        crafted = [attack.craft(attacker) for attacker in attackers]
+    if len(crafted) != len(attackers):
+        raise ValueError(f"the coalition gave {len(crafted)} submissions for {len(attackers)} attackers")
+    return [_checked(submission, attackers[0].model) for submission in crafted]
+
+
+def _checked(submission: Submission, model: Weights) -> Submission:
+    if not isinstance(submission, Submission):
+        raise TypeError(f"the attack must give a Submission, not a {type(submission).__name__}")
+    update, buffers = (t.detach().to("cpu", torch.float32, copy=True) for t in (submission.update, submission.buffers))
+    if (update.shape, buffers.shape) != (model.params.shape, model.buffers.shape):
+        raise ValueError("the attack's submission does not have the shape of the model")
+    if submission.samples is not None and submission.samples < 1:
+        raise ValueError("a submission must claim at least one sample")
+    return replace(submission, update=update, buffers=buffers, notes=json.loads(json.dumps(submission.notes)))

@@ -177,6 +177,11 @@ class Learner:
         with torch.set_grad_enabled(pixels.requires_grad):
             return self._logits(pixels)
 
+    def respond(self, weights: Weights, stream: Stream, count: int) -> Tensor:
+        """Logits on that many images of uniform noise, which need no data."""
+        noise = torch.from_numpy(stream.rng().random((count, *self.network.shape), np.float32)).to(self.device)
+        return torch.cat([self.predict(weights, part) for part in noise.split(256)])
+
     @torch.no_grad()
     def _classify(self, images: Tensor, patch: Patch | None) -> Tensor:
         self._set_mode(0)

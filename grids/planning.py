@@ -6,8 +6,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
-
 from fedmast import history
 from fedmast.defense import FedMast, Recorder
 from fl.attack import Campaign, NoAttack
@@ -18,14 +16,14 @@ from fl.defense import Defense
 from fl.defenses.fedavg import FedAvg
 from fl.errors import InputError
 from fl.model import Model, Network
-from fl.settings import Settings, Setup
+from fl.settings import Setup
 from grids.expansion import Combination, combinations
 from grids.experiment import RECORDER, Part, describe, made_for
 from grids.federation import Federation
 from grids.names import Choice
 from grids.reading import Grid, read
 from grids.run import Plan, Run
-from grids.schema import nest
+from grids.schema import validated
 
 T = TypeVar("T")
 _NO_ATTACK = Part("attack", "none", NoAttack())
@@ -46,14 +44,6 @@ def plan(source: str, sets: Sequence[str] = (), adds: Sequence[str] = ()) -> Pla
     if not runs:
         raise InputError(f"{source}: [[exclude]] leaves no run")
     return Plan(Path(source).stem, list(runs.values()), list(planner.shared.values()), grid.names.files)
-
-
-def _validated(kind: type[Settings], values: dict[str, Any]) -> Any:
-    try:
-        return kind.model_validate(nest(values))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise ValueError(f"{'.'.join(map(str, problem['loc'])) or kind.__name__}: {problem['msg']}") from None
 
 
 def _cost(federation: Federation, facts: Facts, attack: Any, evaluated: bool) -> float:
@@ -80,13 +70,13 @@ class _Planner:
 
     def _part(self, kind: str, choice: Choice, values: dict[str, Any], setup: Setup) -> Part:
         def fitted() -> Part:
-            return Part(kind, choice.use, _validated(choice.component, values).fit(setup))
+            return Part(kind, choice.use, validated(choice.component, values).fit(setup))
 
         return self._once((kind, choice.use, repr(values), setup), fitted)
 
     def run(self, combination: Combination) -> Run:
         choices, values, tables = combination
-        given: Federation = _validated(Federation, values["federation"])
+        given: Federation = validated(Federation, values["federation"])
         facts = self._once(given.dataset, lambda: cache.facts(given.dataset))
         federation = given.fit(facts)
         budget_field = choices["attack"].component.model_fields.get("budget")

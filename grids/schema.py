@@ -1,14 +1,15 @@
 """Dotted keys into settings classes, and the checking of one value at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from fl.errors import InputError, suggest
+from fl.errors import InputError, match, suggest
 from fl.settings import NamesFile, Settings
+from grids.overrides import assignment
 
 
 @cache
@@ -71,3 +72,24 @@ def explain(error: ValidationError, value: Any) -> str:
             hint = suggest(problem["input"], problem["ctx"]["expected"].split("'")[1::2])
             return f"{message}; {hint}" if hint.endswith("?") else message
     return message
+
+
+def validated(kind: type[Settings], values: dict[str, Any]) -> Any:
+    try:
+        return kind.model_validate(nest(values))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise ValueError(f"{'.'.join(map(str, problem['loc'])) or kind.__name__}: {problem['msg']}") from None
+
+
+def assigned(kind: type[Settings], texts: Iterable[str]) -> dict[str, Any]:
+    """Checked values for one class's settings, from `--set KEY=VALUE`."""
+    values = {}
+    for text in texts:
+        key, value = assignment(text, "--set")
+        try:
+            name = match(key, fields(kind), "setting")
+            values[name] = checked(fields(kind)[name], value)
+        except InputError as error:
+            raise InputError(f"--set {key}: {error}") from None
+    return values

@@ -5,6 +5,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from orchestrator.engine.process import prepare
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
@@ -18,3 +20,9 @@ def data_cache(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith(("SLURM_", "RAY_"))]:
             patch.delenv(name)
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    """As in the actors. On tensors this small it is faster, too."""
+    prepare("cpu")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fl.errors import InputError
-from orchestrator.cli import analysis, data, planning, replay, run, status
+from orchestrator.cli import analysis, check, cluster, data, doctor, logs, planning, replay, run, status
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -26,7 +26,7 @@ def _about(
     """Test federated-learning backdoor defenses. Start with `fedmast run demo`."""
 
 
-for commands in (run, planning, status, analysis, replay):
+for commands in (run, planning, cluster, status, logs, analysis, replay, check, doctor):
     app.add_typer(commands.app)
 app.add_typer(data.app, name="data")
 

@@ -1,31 +1,13 @@
 """`fedmast replay`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from fl.errors import DamagedFileError, InputError, canonical, match
+from fl.errors import DamagedFileError, InputError
 
 app = typer.Typer()
-
-
-def _rules(sets: list[str]) -> Any:
-    from fedmast.rules import Rules
-    from grids.overrides import assignment
-    from grids.schema import checked, fields
-
-    values = {}
-    for text in sets:
-        key, value = assignment(text, "--set")
-        try:
-            name = match(canonical(key).removeprefix("defense.").removeprefix("fedmast."), fields(Rules), "setting")
-            if name in ("history", "history_rounds", "baseline"):
-                raise InputError("the recorded features already settle it; --history gives a frozen history")
-            values[name] = checked(fields(Rules)[name], value)
-        except InputError as error:
-            raise InputError(f"--set {key}: {error}") from None
-    return Rules(**values)
 
 
 @app.command()
@@ -46,7 +28,9 @@ def replay(
     from fedmast import history as histories
     from fedmast import replay as replaying
     from fedmast.judge import Judge
+    from fedmast.rules import Rules
     from fl.files import check_format, write_bytes
+    from grids.schema import assigned
     from orchestrator.store import rows
 
     for path in filter(None, (updates, history)):
@@ -56,7 +40,10 @@ def replay(
             raise InputError(f"--out would overwrite {path}")
     if not out.parent.is_dir():
         raise InputError(f"--out: there is no folder {out.parent}")
-    judge = Judge(_rules(sets or []), histories.read(history) if history else histories.History())
+    values = assigned(Rules, sets or ())
+    if settled := values.keys() & {"history", "history_rounds", "baseline"}:
+        raise InputError(f"--set {min(settled)}: the recorded features settle it; --history gives a frozen history")
+    judge = Judge(Rules(**values), histories.read(history) if history else histories.History())
     try:
         recorded = pq.ParquetFile(updates, page_checksum_verification=True).read()
     except (pa.ArrowException, OSError) as error:

@@ -39,6 +39,7 @@ def run(
     from grids.planning import plan
     from orchestrator.engine import execution, preflight
     from orchestrator.store import manifest
+    from orchestrator.tables import print_main
 
     if no_ray and (address or client_actors):
         raise InputError("--no-ray has no actors and no cluster: leave out --address and --client-actors")
@@ -53,4 +54,5 @@ def run(
     if outcome.stopped_by:
         log.print(f"Stopped by {outcome.stopped_by.name}. The same command goes on from the checkpoints.")
         raise typer.Exit(128 + outcome.stopped_by)
+    print_main(out, {run.id for run in planned.runs}, console())
     raise typer.Exit(1 if outcome.failed else 0)

@@ -2,7 +2,7 @@
 
 import json
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fl.attack import Attack, Attacker, Coalition, Submission
+from fl.attack import Attacker, Coalition, Submission, carry_out
 from fl.learner import Learner
 from fl.model import Network
 from fl.packing import State
@@ -110,14 +110,8 @@ class ClientActor:
             )
             for client, rank in ranks.items()
         ]
-        attackers[0].stream.seed_torch(self.device)
-        state = None
-        if isinstance(world.attack, Coalition):
-            crafted = world.attack.craft(attackers, state := broadcast.coalition or {})
-        else:
-            assert isinstance(world.attack, Attack)
-            crafted = [world.attack.craft(attacker) for attacker in attackers]
-        submissions = {client: _sent(each, broadcast.model) for client, each in zip(ranks, crafted, strict=True)}
+        state = (broadcast.coalition or {}) if isinstance(world.attack, Coalition) else None
+        submissions = dict(zip(ranks, carry_out(world.attack, attackers, state), strict=True))
         return Reply(payload=Delivery("attack", time.perf_counter() - began, submissions, state))
 
     def evaluate(self, task: Task, part: slice, broadcast: Broadcast) -> Reply:
@@ -133,14 +127,3 @@ class ClientActor:
         stream, samples = Stream.of(settings.seed, "pretraining"), np.arange(len(learner.labels))
         weights = learner.train(progress[0], samples, settings.recipe, stream, jitter=False, only=(epoch, velocity))
         return Reply(payload=(weights.to("cpu"), velocity.cpu()))
-
-
-def _sent(submission: Submission, model: Weights) -> Submission:
-    if not isinstance(submission, Submission):
-        raise TypeError(f"the attack must give a Submission, not a {type(submission).__name__}")
-    update, buffers = (t.detach().to("cpu", torch.float32, copy=True) for t in (submission.update, submission.buffers))
-    if (update.shape, buffers.shape) != (model.params.shape, model.buffers.shape):
-        raise ValueError("the attack's submission does not have the shape of the model")
-    if submission.samples is not None and submission.samples < 1:
-        raise ValueError("a submission must claim at least one sample")
-    return replace(submission, update=update, buffers=buffers)

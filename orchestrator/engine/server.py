@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from fedmast import history as histories
 from fedmast.columns import FEATURES
@@ -84,10 +83,6 @@ class Server:
     def _learner(self) -> Learner:
         return Learner(self.network, self.world.data, torch.device("cpu"))
 
-    def _respond(self, weights: Weights, stream: Stream, count: int) -> Tensor:
-        noise = torch.from_numpy(stream.rng().random((count, *self.network.shape), "float32"))
-        return torch.cat([self._learner.predict(weights, part) for part in noise.split(256)])
-
     def step(self, *deliveries: Delivery) -> Reply:
         """Do the next round with these updates."""
         self._whole = False
@@ -106,7 +101,7 @@ class Server:
             torch.stack([s.buffers for s in sent.values()]),
             self.network.layout,
             stream := self.world.stream.sub("defense", self.round + 1),
-            respond=self._respond,
+            respond=lambda *args: self._learner.respond(*args),
             server_update=torch.stack(trained).mean(0) if trained else None,
         )
         stream.seed_torch(torch.device("cpu"))

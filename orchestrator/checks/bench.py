@@ -1,0 +1,73 @@
+"""A small federation, on digits, in which components are tried."""
+
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fl.attack import Attacker, Campaign
+from fl.data import cache as data_cache
+from fl.data.importing import require
+from fl.learner import Learner
+from fl.model import Network
+from fl.packing import State, check_storable, pack, unpack
+from fl.randomness import Stream
+from fl.recipes import Client, Recipe
+from fl.resnet import TinyResNet18
+from fl.settings import Setup
+from fl.weights import Weights
+
+SETUP = Setup(shape=(1, 8, 8), classes=10, clients=30, clients_per_round=10, budget=1)
+BENIGN = Client(epochs=(1,), lr=(0.005,), batch_size=32)
+
+
+def expect(holds: object, complaint: str) -> None:
+    if not holds:
+        raise AssertionError(complaint)
+
+
+def digits() -> data_cache.Dataset:
+    require("digits")
+    return data_cache.load("digits")
+
+
+@cache
+def trained() -> tuple[Learner, Weights, Weights]:
+    """A narrow ResNet's learner, weights that have learned the digits, and the change of an honest round."""
+    learner = Learner(Network(TinyResNet18(width=4), SETUP.shape, SETUP.classes), digits(), torch.device("cpu"))
+    stream, everything = Stream.of("bench"), np.arange(len(learner.labels))
+    model = learner.train(learner.network.random_weights(stream), everything, Recipe(3, 0.05, 32, cosine=True), stream)
+    after = learner.train(model, everything[:200], BENIGN.draw(stream), stream)
+    return learner, model, Weights(after.params - model.params, after.buffers - model.buffers)
+
+
+def attackers(attack: Campaign, seed: int, last: Weights | None, samples: int = 40, round: int = 1) -> list[Attacker]:
+    """A round's attackers. `last` is the latest change of the global model."""
+    learner, model, _ = trained()
+    order = Stream.of(seed, "pool").rng().permutation(len(learner.labels))
+    pool = [order.take(range(n * samples, (n + 1) * samples), mode="wrap") for n in range(max(4, attack.budget))]
+    return [
+        Attacker(
+            round,
+            rank,
+            pool,
+            Weights(model.params.clone(), model.buffers.clone()),
+            last.params.clone() if last else None,
+            last.buffers.clone() if last else None,
+            SETUP.clients_per_round,
+            BENIGN,
+            attack.patch(learner.data.description, rank),
+            Stream.of(seed, round, rank),
+            learner,
+        )
+        for rank in range(attack.budget)
+    ]
+
+
+def through_checkpoint(state: State) -> State:
+    check_storable(state, "state")
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "state")).write_bytes(pack(state))
+        return unpack(path)

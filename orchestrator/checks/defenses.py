@@ -1,0 +1,122 @@
+"""What must hold of any defense."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import torch
+
+from fl.defense import Defense, Round, Ruling, rule
+from fl.packing import State
+from fl.randomness import Stream
+from orchestrator.checks.bench import SETUP, expect, through_checkpoint, trained
+from orchestrator.store.rows import UPDATE_COLUMNS, update_table
+
+ROUNDS = 7
+
+
+def sample_round(seed: int, number: int) -> Round:
+    """Updates of several sizes around a common direction, and two that stand out."""
+    learner, model, change = trained()
+    stream, count = Stream.of(seed, "round", number), SETUP.clients_per_round
+    rng = stream.rng()
+    updates = change.params + change.params.std() * stream.sub("noise").normal(model.params.expand(count, -1))
+    updates *= torch.from_numpy(rng.uniform(0.5, 2, (count, 1))).float()
+    updates[:2] = -4 * updates[:2]
+    buffers = model.buffers * (0.1 * stream.sub("buffers").normal(model.buffers.expand(count, -1))).exp()
+    clients, samples = rng.permutation(count + 2)[:count].tolist(), torch.from_numpy(rng.integers(1, 500, count))
+    return Round(
+        number, clients, samples, updates, buffers, learner.layout, stream.sub("defense"), respond=learner.respond
+    )
+
+
+def rulings(
+    defense: Defense, seed: int, alter: Callable[[Round], Round] = lambda round: round, restarting: bool = False
+) -> Iterator[Ruling]:
+    """Several rounds, each from the same model, so that only the defense's state carries over."""
+    _, model, change = trained()
+    state: State = {}
+    for number in range(1, ROUNDS + 1):
+        round = alter(sample_round(seed, number))
+        round.stream.seed_torch(torch.device("cpu"))
+        yield rule(
+            defense, replace(round, server_update=change.params if defense.server_training() else None), model, state
+        )
+        state = through_checkpoint(state) if restarting else state
+
+
+def _expect_sound(ruling: Ruling, what: str) -> None:
+    expect("overflow" not in ruling.events, f"its step is not finite for {what}")
+    views = trained()[0].layout.buffers.views(ruling.model.buffers)
+    positive = all((values > 0).all() for name, values in views.items() if name.endswith("running_var"))
+    expect(positive, f"a BatchNorm variance is not positive after {what}")
+
+
+def the_same_input_gives_the_same_model_also_after_a_checkpoint(defense: Defense, seed: int) -> None:
+    for first, second in zip(rulings(defense, seed), rulings(defense, seed, restarting=True), strict=True):
+        expect(
+            first.model.hash() == second.model.hash(), "it differs: draw from `round.stream`, and remember in `state`"
+        )
+
+
+def the_order_of_clients_does_not_matter(defense: Defense, seed: int) -> None:
+    def renamed(round: Round) -> Round:
+        return replace(round, clients=[SETUP.clients - 1 - client for client in round.clients])
+
+    for first, second in zip(rulings(defense, seed), rulings(defense, seed, renamed), strict=True):
+        expect(first.accepted == second.accepted, "it accepts other updates when the clients come in reverse")
+        expect(torch.allclose(first.model.params, second.model.params, atol=1e-5), "its step changes with the order")
+
+
+def an_update_that_is_not_finite_is_rejected_and_recorded(defense: Defense, seed: int) -> None:
+    def spoiled(round: Round) -> Round:
+        # From one bad update to nothing but bad ones, so that the defense also meets rounds of 2, 1 and 0.
+        bad = (1, 1, 1, 1, len(round) - 2, len(round) - 1, len(round))[round.number - 1]
+        (round.buffers if round.number == 2 else round.updates)[-bad:, 5] = (torch.nan, torch.inf)[round.number % 2]
+        return round
+
+    for ruling in rulings(defense, seed, spoiled):
+        expect((ruling.accepted[-1], ruling.reasons[-1]) == (False, "non-finite"), "it was not rejected")
+        _expect_sound(ruling, "the few finite updates of a round")
+
+
+def degenerate_updates_leave_a_sound_model(defense: Defense, seed: int) -> None:
+    cases: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+        "identical updates": lambda updates: updates[-1].repeat(len(updates), 1),
+        "all-zero updates": torch.zeros_like,
+        "scattered updates": lambda updates: torch.eye(*updates.shape),
+        "an update scaled by 1e25": lambda updates: torch.cat([1e25 * updates[:1], updates[1:]]),
+    }
+    for what, make in cases.items():
+
+        def alter(round: Round, make: Callable[[torch.Tensor], torch.Tensor] = make) -> Round:
+            return replace(round, updates=make(round.updates))
+
+        for ruling in rulings(defense, seed, alter):
+            _expect_sound(ruling, what)
+
+
+def buffers_do_not_change_who_is_accepted(defense: Defense, seed: int) -> None:
+    def other_buffers(round: Round) -> Round:
+        round.buffers[-3:] *= 50
+        return round
+
+    for first, second in zip(rulings(defense, seed), rulings(defense, seed, other_buffers), strict=True):
+        expect(first.accepted == second.accepted, "it accepts others when only the buffers differ")
+        _expect_sound(second, "large buffers")
+
+
+def its_verdicts_can_be_recorded(defense: Defense, seed: int) -> None:
+    for ruling in rulings(defense, seed):
+        expect(defense.selective or all(ruling.accepted), "it rejects clients, but says `selective = False`")
+        update_table(dict.fromkeys(UPDATE_COLUMNS.names, [None] * len(ruling.accepted)) | ruling.columns)
+        expect(all(isinstance(name, str) for name in (ruling.policy, *ruling.events)), "policy and events must be text")
+
+
+CHECKS: list[Callable[[Defense, int], None]] = [
+    the_same_input_gives_the_same_model_also_after_a_checkpoint,
+    the_order_of_clients_does_not_matter,
+    an_update_that_is_not_finite_is_rejected_and_recorded,
+    degenerate_updates_leave_a_sound_model,
+    buffers_do_not_change_who_is_accepted,
+    its_verdicts_can_be_recorded,
+]

@@ -1,0 +1,53 @@
+from pathlib import Path
+
+import pytest
+
+from orchestrator.checks import CHECKS
+from orchestrator.checks.subject import built_in_names, subject
+from tests.support import call
+
+EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "mine.py"
+SHORT = {"neurotoxin": ["epochs=2"], "lga": ["epochs=2"], "bc-layers": ["proxies=3"], "covert-layers": ["proxies=2"]}
+CASES = [(name, check) for name, kind in built_in_names().items() for check in CHECKS[kind]]
+
+
+@pytest.mark.parametrize(("name", "check"), CASES, ids=[f"{name}-{check.__name__}" for name, check in CASES])
+def test_every_built_in_has_every_property(name, check):
+    _, component = subject(name, SHORT.get(name, ()))
+    check(component, 0)
+
+
+@pytest.mark.parametrize("member", ["MyDefense", "MyAttack", "MyModel"])
+def test_the_documented_plug_ins_pass(member):
+    done = call("check", f"{EXAMPLE}:{member}", "--seeds", 1)
+    assert (done.returncode, "FAILED" in done.stdout) == (0, False), done.stdout
+
+
+HEAD = """
+import random
+import torch
+from fl.combine import weighted_step
+from fl.defense import Defense, Step, Verdict
+
+class Broken(Defense):
+    def aggregate(self, round, state):
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "complaint"),
+    [
+        ("return Verdict(weighted_step(round, round.samples, random.random()))", "draw from `round.stream`"),
+        ("return Verdict(Step(round.updates[0], round.buffers[0]))", "changes with the order"),
+        ("return Verdict(weighted_step(round, round.samples, 1 / round.updates.norm(dim=1)))", "all-zero updates"),
+        ("return Verdict(Step(round.updates.mean(0), round.buffers.mean(0) - 99))", "variance is not positive"),
+        ("return Verdict(None, round.buffers.sum(1) < round.buffers.sum(1).mean())", "only the buffers differ"),
+        ("state[round.clients[0]] = 1; return Verdict(None)", "keys of a state must be strings"),
+        ("return Verdict(Step(round.updates[5], round.buffers[5]))", "line 9"),
+    ],
+)
+def test_a_broken_defense_is_told_what_is_wrong(tmp_path, body, complaint):
+    (tmp_path / "broken.py").write_text(f"{HEAD}        {body}\n")
+    done = call("check", f"{tmp_path / 'broken.py'}:Broken", "--seeds", 1)
+    assert done.returncode == 1
+    assert complaint in done.stdout
