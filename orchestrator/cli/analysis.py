@@ -1,5 +1,7 @@
 """`fedmast merge`, `tables`, `report` and `explain`."""
 
+import shlex
+import sys
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fl.errors import InputError, match
-from orchestrator.cli.common import DEFAULT_OUT, Adds, Sets, console
+from orchestrator.cli.common import DEFAULT_OUT, Adds, AsJson, Results, Sets, console, print_json
 
 if TYPE_CHECKING:
     from orchestrator.results.entry import Entry
@@ -157,3 +159,49 @@ def tables(
         print(f"Wrote {len(writing.write(made, out, [format] if format else writing.FORMATS))} files in {out}")
     else:
         print(writing.FORMATS[str(format)][1](made), end="")
+
+
+@app.command()
+def report(
+    folders: Folders = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, report in the first folder.")] = None,
+    run: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Map this run's decisions. By default, one run an attack.")
+    ] = None,
+    published: Published = False,
+    where: Where = None,
+    window: Rounds = None,
+    grid: OfGrid = None,
+    sets: Sets = None,
+    adds: Adds = None,
+) -> None:
+    """Write one HTML page with the tables and figures, and each figure as a PDF."""
+    request = _request(folders, (grid, sets, adds), where, window, published)
+
+    from orchestrator.report.explain import find_run
+    from orchestrator.report.page import write_report
+
+    mapped = [find_run(request.entries, start) for start in _names(run)]
+    command = shlex.join(["fedmast", *sys.argv[1:]])
+    page, *figures = write_report(request, mapped, command, out or (folders or [DEFAULT_OUT])[0] / "report")
+    _warn_of_unfinished(request.entries)
+    print(f"Wrote {page}, and beside it {len(figures)} figures as PDF")
+
+
+@app.command()
+def explain(
+    run: Annotated[str, typer.Option(metavar="ID", help="The run's id, or its beginning.")],
+    round: Annotated[int, typer.Option(metavar="R", help="From 1.")],
+    results: Results = DEFAULT_OUT,
+    as_json: AsJson = False,
+) -> None:
+    """Show why each client of a round was accepted or rejected."""
+    from orchestrator.report import explain
+    from orchestrator.results.catalog import gather
+
+    entry = explain.find_run(gather([results]), run)
+    told = explain.account(entry, round)
+    if as_json:
+        print_json(told)
+    else:
+        explain.show(entry, told, console())

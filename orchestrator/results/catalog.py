@@ -14,7 +14,7 @@ from fl.errors import DamagedFileError, InputError
 from grids.run import Run
 from orchestrator.results.entry import Entry
 from orchestrator.results.parquet import MERGE_KEY, RUNS, opened
-from orchestrator.store.folder import ROUNDS, UPDATES, RunFolder
+from orchestrator.store.folder import CONFIG, ROUNDS, UPDATES, RunFolder
 from orchestrator.store.status import Status, survey
 
 RUN_COLUMNS = pa.schema(
@@ -65,7 +65,10 @@ def read_merged(folder: Path) -> list[Entry]:
 
 
 def _read(folder: Path) -> list[Entry]:
-    if (folder / RUNS).is_file() and not (folder / "manifest").is_dir() and not (folder / "runs").is_dir():
+    def has(*names: str) -> bool:
+        return any((folder / name).exists() for name in names)
+
+    if has(RUNS, ROUNDS, UPDATES) and not has("manifest", "runs", CONFIG):
         return read_merged(folder)
     return [_found(status, folder) for status in survey(folder)[0]]
 

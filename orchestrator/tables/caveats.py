@@ -6,7 +6,7 @@ from statistics import fmean
 
 from orchestrator.results.entry import Entry
 from orchestrator.store.folder import ROUNDS
-from orchestrator.tables.layout import ABSENT, Group, Layout, grouped, shown
+from orchestrator.tables.layout import ABSENT, Group, Layout, grouped, owner, shown
 from orchestrator.tables.measures import Measure, named
 from orchestrator.tables.model import FAILED_MARK
 from orchestrator.tables.queries import Study
@@ -14,12 +14,16 @@ from orchestrator.tables.statistics import Window
 
 LEAST_LIFT, SURE_SUCCESS = 0.2, 0.5
 """An attack fails if FedAvg's ASR stays less than the first above the floor, and under the second."""
+_FAILS = (
+    f"{FAILED_MARK} The attack fails against FedAvg (ASR less than {LEAST_LIFT * 100:.0f} points above the floor), "
+    "and so proves nothing about a defense."
+)
 _LISTED_FAILURES = 5
 _STATED = ("dataset", "attack", "defense", "clients", "rounds", "alpha")
 
 
-def _rounds(spans: Iterable[tuple[int, int]], window: Window) -> str:
-    if len(distinct := set(spans)) > 1:
+def rounds_of(layout: Layout, window: Window) -> str:
+    if len(distinct := {window.rounds(group.entries[0]) for group in layout.groups}) > 1:
         return f"each run's {window.title}" if not window.span else f"what each run has of {window.title}"
     first, last = distinct.pop()
     if first > last:
@@ -27,19 +31,19 @@ def _rounds(spans: Iterable[tuple[int, int]], window: Window) -> str:
     return f"round {first}" if first == last else f"rounds {first}-{last}"
 
 
-def common_setting(layout: Layout) -> str:
+def _setting(layout: Layout) -> list[str]:
     keys = [key for key in _STATED if key not in layout.keys]
     shared = [key for key in keys if len({group.settings.get(key, ABSENT) for group in layout.groups}) == 1]
-    return layout.describe(layout.groups[0], shared)
+    return [f"Setting: {layout.describe(layout.groups[0], shared)}."] if shared else []
 
 
-def caption(layout: Layout, measures: Sequence[Measure], window: Window) -> str:
+def statistic(layout: Layout, measures: Sequence[Measure], window: Window) -> str:
     counts = sorted({len(group.finished) for group in layout.groups} - {0})
     windowed = [measure for measure in measures if not measure.window]
     by_round = [measure for measure in windowed if measure.source.file == ROUNDS]
     parts = []
     if by_round:
-        parts.append(f"Over {_rounds((window.rounds(group.entries[0]) for group in layout.groups), window)}")
+        parts.append(f"Over {rounds_of(layout, window)}")
     if len(by_round) < len(windowed):
         part = f" within {window.title}" if window.span else ""
         parts.append(f"{'decisions over' if parts else 'Over'} the attack window{part}")
@@ -50,14 +54,16 @@ def caption(layout: Layout, measures: Sequence[Measure], window: Window) -> str:
     if several := [count for count in counts if count > 1]:
         number = several[0] if len(several) == 1 else "Several"
         sentences.append(f"{number} seeds: mean of the runs ± 95% t-interval")
-    if setting := common_setting(layout):
-        sentences.append(f"Setting: {setting}")
     return " ".join(f"{sentence}." for sentence in sentences)
+
+
+def caption(layout: Layout, measures: Sequence[Measure], window: Window) -> str:
+    return " ".join([statistic(layout, measures, window), *_setting(layout)]).strip()
 
 
 def undefended(study: Study, groups: Iterable[Group]) -> dict[Group, list[Entry]]:
     """For each group, FedAvg's finished runs under the very same conditions."""
-    plain = defaultdict(list)
+    plain: dict[frozenset, list[Entry]] = defaultdict(list)
     for group in grouped(entry for entry in study.entries if entry.done and entry.run.config["defense"] == "fedavg"):
         plain[group.conditions] += group.entries
     return {group: plain[group.conditions] for group in groups}
@@ -68,18 +74,13 @@ def against_fedavg(study: Study, groups: Sequence[Group]) -> tuple[set[Group], l
     references = undefended(study, (group for group in groups if group.entries[0].attacked))
     measures = named("asr", "floor")
     asr, floor = study.figures([e for runs in references.values() for e in runs], measures, Window()).values()
-    failing, untried = set(), {}
+    failing, untried = set(), dict[str, None]()
     for group, runs in references.items():
         if not (ids := [run.id for run in runs if asr[run.id][0] is not None]):
             untried[shown(group.settings["attack"])] = None
         elif fmean(asr[id][0] for id in ids) < min(fmean(floor[id][0] for id in ids) + LEAST_LIFT, SURE_SUCCESS):
             failing.add(group)
-    remarks = []
-    if failing:
-        remarks.append(
-            f"{FAILED_MARK} The attack fails against FedAvg (ASR less than {LEAST_LIFT * 100:.0f} points above the "
-            "floor), and so proves nothing about a defense."
-        )
+    remarks = [_FAILS] if failing else []
     if untried:
         remarks.append(
             f"No finished FedAvg run shows that the attack works, in some or all rows of: {', '.join(untried)}."
@@ -90,7 +91,7 @@ def against_fedavg(study: Study, groups: Sequence[Group]) -> tuple[set[Group], l
 def unfinished(entries: Sequence[Entry]) -> list[str]:
     left = Group({}, list(entries)).unfinished
     failed = [entry for entry in entries if entry.state == "failed"]
-    lines = [f"Not in any figure, of {len(entries):,} runs: {left}."] if left else []
+    lines = [f"Unfinished and not counted, of {len(entries):,} runs: {left}."] if left else []
     lines += [f"Run {e.id} ({e.run.title}) failed: {e.cause}" for e in failed[:_LISTED_FAILURES]]
     return lines + ["`fedmast status` has the other causes."] * (len(failed) > _LISTED_FAILURES)
 
@@ -99,6 +100,14 @@ def about_data(groups: Iterable[Group]) -> list[str]:
     if any(group.settings["dataset"] == "cifar10-jpeg" for group in groups):
         return ["cifar10-jpeg is a JPEG copy of CIFAR-10: its figures are not comparable with the paper's."]
     return []
+
+
+def for_figure(layout: Layout, marked: bool) -> list[str]:
+    """`marked` says whether it shows an attack that fails."""
+    left = unfinished([entry for group in layout.groups for entry in group.entries])[:1]
+    keys = [key for key in layout.keys if key != "attack" and owner(key) == "attack"] + layout.followers
+    followed = [f"The tables give the settings that differ: {', '.join(keys)}."] * bool(keys)
+    return [*_setting(layout), *followed, *[_FAILS] * marked, *about_data(layout.groups), *left]
 
 
 def notes(study: Study, layout: Layout, measures: Sequence[Measure], window: Window) -> list[str]:

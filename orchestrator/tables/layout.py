@@ -98,6 +98,26 @@ class Layout:
         values = ((key, group.settings.get(key, ABSENT)) for key in keys)
         return ", ".join(shown(v) if key in LABELS else f"{key} {shown(v)}" for key, v in values if v != ABSENT)
 
+    def defense(self, group: Group) -> str:
+        return self.describe(group, (key for key in self.keys if owner(key) == "defense"))
+
+    def attack(self, group: Group) -> str:
+        """With those of its settings that tell it from another case of the same attack."""
+        return self.describe(group, self._telling[group.settings["attack"]])
+
+    def condition(self, group: Group) -> str:
+        """All that tells apart what the defenses met."""
+        rest = self.describe(group, (key for key in self.keys if owner(key) not in ("attack", "defense")))
+        return f"{self.attack(group)}, {rest}" if rest else self.attack(group)
+
+    @cached_property
+    def _telling(self) -> dict[str, list[str]]:
+        cases = defaultdict(list)
+        for group in self.groups:
+            cases[group.settings["attack"]].append(group)
+        keys = [key for key in self.keys if owner(key) == "attack"]
+        return {name: ["attack", *(k for k in keys if not _fixes((), k, among))] for name, among in cases.items()}
+
     @property
     def keys(self) -> list[str]:
         return self.rows + self.cols

@@ -44,11 +44,19 @@ class Named:
         return [entry for entry, peer in zip(fitting, peers, strict=True) if len(values[peer]) > 1]
 
     def runs(self, name: str, entries: Sequence[Entry], asked: bool = False) -> list[Entry]:
-        """Those meant for it, and untagged ones that suit it. Failing that, any that suit it or, if `asked`, fit."""
-        suited = self._suited(entries)
-        untagged = {entry for entry in suited if not entry.run.tables}
-        chosen = [entry for entry in entries if name in entry.run.tables or entry in untagged]
-        return chosen or suited or (list(filter(self.fits, entries)) if asked else [])
+        """Those meant for it, and untagged ones that suit it.
+
+        If there are none, it borrows those that suit it: from the two tables that compare defenses, else from any.
+        One that is `asked` for by name also makes do with runs that only fit.
+        """
+        untagged = [entry for entry in entries if not entry.run.tables]
+        suited = set(self._suited(entries)).intersection(untagged) if untagged else set()
+        return (
+            [entry for entry in entries if name in entry.run.tables or entry in suited]
+            or self._suited([entry for entry in entries if {"main", "adaptive"}.intersection(entry.run.tables)])
+            or self._suited(entries)
+            or (list(filter(self.fits, entries)) if asked else [])
+        )
 
 
 def _plain(*designs: Design) -> Callable[[Request], list[Table]]:

@@ -51,7 +51,7 @@ def stress(request: Request) -> list[Table]:
             cells = [
                 Cell(digits=0),
                 asr[worst],
-                Cell(remark=layout.describe(worst, attack) if measured else ""),
+                Cell(remark=layout.attack(worst) if measured else ""),
                 *(summary(worst, measure, figures[measure]) for measure in _MEASURES[1:]),
                 Cell(len(measured), remark=f"of {attacks}" if len(measured) < attacks else "", digits=0),
                 seeds(worst),

@@ -17,7 +17,7 @@ DOCUMENT = "all.tex"
 
 def write(tables: Sequence[Table], out: Path, formats: Iterable[str] = FORMATS) -> list[Path]:
     """A file for each table and format and, with LaTeX, a whole document of them."""
-    files = {}
+    files: dict[Path, str] = {}
     for name in formats:
         suffix, render = FORMATS[name]
         files |= {out / f"{table.name}{suffix}": render([table]) for table in tables}

@@ -1,0 +1,223 @@
+"""What is averaged, what is marked, and which runs a table takes."""
+
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.console import Console
+
+from grids.planning import plan
+from grids.reading import TABLES
+from orchestrator.results.entry import Entry
+from orchestrator.tables import print_main, published, write_all
+from orchestrator.tables.layout import arrange, grouped
+from orchestrator.tables.named import NAMED
+from tests.orchestrator.results.made import planned, printed, refused, sheet, write
+
+SETTINGS = st.fixed_dictionaries(
+    {
+        "defense": st.sampled_from(["fedavg", "fedmast", "a.py@0123456789abcdef:A", "a.py@fedcba9876543210:A"]),
+        "attack": st.sampled_from(["none", "lga", "dba"]),
+        "seed": st.integers(0, 1),
+        "alpha": st.sampled_from([0.3, 0.9]),
+        "revision": st.integers(1, 2),
+    },
+    optional={"defense__k": st.integers(1, 2), "attack__lr": st.integers(1, 2), "label": st.just("mine")},
+)
+
+
+@given(st.lists(SETTINGS, min_size=1, max_size=14), st.sampled_from([[], ["alpha"], ["attack", "defense"]]))
+def test_runs_share_a_cell_exactly_if_they_differ_only_in_the_seed(settings, rows):
+    layout = arrange([Entry(planned(**each)) for each in settings], rows)
+    assert len({group.key(layout.keys) for group in layout.groups}) == len(layout.groups)
+    assert len(layout.groups) == len({tuple(sorted((each | {"seed": 0}).items())) for each in settings})
+    varies = len({each["alpha"] for each in settings}) > 1
+    assert ("alpha" in layout.keys + layout.followers) == (varies or "alpha" in rows)
+
+
+@pytest.mark.parametrize(
+    ("key", "other", "written"),
+    [
+        ("alpha", {"alpha": 0.3}, {}),
+        ("defense.spectral_floor", {"defense__spectral_floor": 2.0}, {}),
+        ("defense.revision", {"revision": 2}, {}),
+        ("fingerprint", {}, {"fingerprint": "e" * 16}),
+    ],
+)
+def test_a_setting_that_differs_gets_a_column_and_is_never_averaged_over(tmp_path, key, other, written):
+    write(tmp_path, planned(), mta=0.5)
+    write(tmp_path, planned(seed=1, **other), mta=0.7, **written)
+    rows = sheet(tmp_path, "--rows", "defense")
+    assert sorted(row["MTA (%)"] for row in rows) == [50, 70]
+    assert f" {key} |" in printed("tables", tmp_path, "--rows", "defense", "--format", "markdown")
+
+
+def test_times_from_different_hardware_are_never_averaged(tmp_path):
+    for seed, cpu in enumerate(["old", "new"]):
+        write(tmp_path, planned(seed=seed), cpu=cpu)
+    assert len(sheet(tmp_path, "--table", "runtime")) == 2
+    assert len(sheet(tmp_path, "--table", "main")) == 1
+
+
+def test_a_setting_that_follows_the_attack_is_a_note(tmp_path):
+    for defense in ("fedavg", "fedmast"):
+        for attack, budget in (("lga", 3), ("dba", 4)):
+            write(tmp_path, planned(defense, attack, budget=budget))
+    text = printed("tables", tmp_path, "--table", "main", "--format", "markdown")
+    assert "| attack | defense | MTA" in text and "3 (lga)" in text and "4 (dba)" in text
+    assert {(row["attack"], row["budget"]) for row in sheet(tmp_path, "--table", "main")} == {("lga", 3), ("dba", 4)}
+
+
+def test_defenses_that_met_different_conditions_are_not_rivals(tmp_path):
+    write(tmp_path, planned("fedavg", alpha=0.3), mta=0.5)
+    write(tmp_path, planned("fedmast", alpha=0.9), mta=0.9)
+    text = printed("tables", tmp_path, "--table", "main", "--format", "markdown")
+    assert "| attack | alpha | defense |" in text and "**" not in text
+
+
+def test_unfinished_runs_are_shown_and_not_counted(tmp_path):
+    write(tmp_path, planned(), mta=0.5)
+    write(tmp_path, planned(seed=1), "interrupted", 3, mta=0.1)
+    write(tmp_path, planned(seed=2), "pending")
+    write(tmp_path, planned("flame"), "failed", 4, cause="the disk was full")
+    rows = {row["defense"]: row for row in sheet(tmp_path, "--table", "main")}
+    assert (rows["fedmast"]["MTA (%)"], rows["fedmast"]["Seeds"]) == (50, 1)
+    assert sorted(rows["fedmast"]["Seeds remark"].split(", ")) == ["1 interrupted", "1 pending"]
+    assert (rows["flame"]["MTA (%)"], rows["flame"]["MTA (%) remark"]) == (None, "failed")
+    pivot = printed("tables", tmp_path, "--cols", "defense")
+    assert "1 interrupted" in pivot and "the disk was full" in pivot
+
+
+def test_every_table_comes_out_of_a_folder_in_which_nothing_has_finished(tmp_path):
+    write(tmp_path, planned(attack="covert-layers"), "pending")
+    assert {row["table"] for row in sheet(tmp_path, "--table", ",".join(TABLES))} >= set(TABLES) == set(NAMED)
+    assert all(path.stat().st_size for path in write_all(tmp_path))
+
+
+def test_an_attack_that_fails_against_fedavg_is_marked_even_where_fedavg_is_not_shown(tmp_path):
+    for attack, asr in (("lga", 0.24), ("dba", 0.26)):
+        write(tmp_path, planned("fedavg", attack), asr=[0.05, 1, 1, asr, asr])
+        write(tmp_path, planned("fedmast", attack))
+    write(tmp_path, planned("fedmast", "3dfed"))
+    rows = sheet(tmp_path, "--table", "main", "--where", "defense=fedmast")
+    assert {row["attack"]: row["attack fails"] for row in rows} == {"lga": "true", "dba": None, "3dfed": None}
+    assert "rows of: 3dfed." in rows[0]["notes"]
+    assert "lga †" in printed("tables", tmp_path, "--table", "axes")
+    assert "†" in printed("tables", tmp_path, "--rows", "defense", "--cols", "attack").split("Floor")[0].split("─")[-1]
+
+
+def test_figures_from_the_jpeg_copy_say_so(tmp_path):
+    write(tmp_path, planned(dataset="cifar10-jpeg"))
+    assert all("not comparable" in row["notes"] for row in sheet(tmp_path))
+
+
+def test_a_table_takes_runs_tagged_for_it_and_untagged_ones_that_suit_it(tmp_path):
+    write(tmp_path, planned(tables=["budget"], budget=1))
+    write(tmp_path, planned(tables=["main"], budget=2))
+    for budget in (1, 3):
+        write(tmp_path, planned("mine.py@0123456789abcdef:Mine", label="Mine", budget=budget))
+    write(tmp_path, planned("flame"))
+    taken = {(row["defense"], row["budget"]) for row in sheet(tmp_path, "--table", "budget")}
+    assert taken == {("fedmast", 1), ("Mine", 1), ("Mine", 3)}
+    assert len(sheet(tmp_path, "--table", "axes")) == 1  # borrowed from main
+    assert "'adaptive'" in refused("tables", tmp_path, "--table", "adaptive")
+
+
+def test_print_main_shows_just_the_given_runs_on_80_columns(tmp_path):
+    pairs = [(d, a) for d in ("trimmed-mean", "fedmast") for a in ("constrain-and-scale", "none")]
+    runs = [write(tmp_path, planned(*pair, ["budget"], seed=seed), asr=seed / 2) for pair in pairs for seed in (0, 1)]
+    write(tmp_path, planned("flame", tables=["main"]))
+    console = Console(width=80)
+    with console.capture() as captured:
+        print_main(tmp_path, [run.id for run in runs], console)
+    lines = captured.get().splitlines()
+    assert max(map(len, lines)) <= 80 and "flame" not in captured.get()
+    assert sum("90.00 ± 0.00" in line and "25.00 ± 317.66" in line for line in lines) == 4
+
+
+@pytest.mark.parametrize(
+    ("condition", "count"),
+    [("alpha=0.3", 1), ("alpha>=0.5", 2), ("alpha=[0.3,0.9]", 2), ("defense!=FedAvg", 2), ("client.lr=0.003", 1)],
+)
+def test_where_keeps_the_runs_that_meet_it(tmp_path, condition, count):
+    write(tmp_path, planned(alpha=0.3, client__lr=[0.003]))
+    write(tmp_path, planned(alpha=0.5, client__lr=[0.003, 0.004]))
+    write(tmp_path, planned("fedavg"))
+    assert len(sheet(tmp_path, "--table", "main", "--where", condition)) == count
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("--rows alhpa", "unknown column 'alhpa'; did you mean 'alpha'?"),
+        ("--where atack=lga", "unknown column 'atack'"),
+        ("--where attack=dba", "attack is lga"),
+        ("--where attack", "KEY=VALUE"),
+        ("--where alpha<high", "needs a number"),
+        ("--metric recal", "did you mean 'recall'?"),
+        ("--metric reason", "'reason' holds text"),
+        ("--table mian", "did you mean 'main'?"),
+        ("--window 9-2", "'9-2'"),
+        ("--window 5-9", "which is 4"),
+        ("--rows alpha --cols alpha", "in both"),
+        ("--set seed=1", "--grid"),
+    ],
+)
+def test_a_mistaken_option_is_named(tmp_path, arguments, said):
+    write(tmp_path, planned())
+    assert said in refused("tables", tmp_path, *arguments.split())
+
+
+def test_grid_keeps_its_own_runs_and_shows_those_that_are_missing(tmp_path):
+    first, *_ = plan("demo").runs
+    write(tmp_path, first)
+    write(tmp_path, planned("flame"))
+    rows = sheet(tmp_path, "--grid", "demo", "--table", "main")
+    assert [row["MTA (%) remark"] for row in rows] == [None, "pending", "pending", "pending"]
+    assert "none of the runs" in refused("tables", tmp_path, "--grid", "demo", "--set", "seed=5")
+
+
+@pytest.fixture(scope="module")
+def paper():
+    return plan("paper", ["seed=7"]).runs
+
+
+def test_every_published_figure_is_for_exactly_one_run_of_the_paper_preset(paper):
+    groups = grouped(map(Entry, paper))
+    for run in published.reported_runs():
+        assert sum(not published.differences(group, run) for group in groups) == 1, run
+
+
+def test_a_published_figure_stands_beside_ours_over_the_same_rounds(tmp_path, paper):
+    for run in paper:
+        if "adaptive" in run.tables and run.config["defense"] == "fedmast":
+            write(tmp_path, run, asr=[0.0] * 101 + [0.1] * 100)
+    one, three = sheet(tmp_path, "--table", "adaptive", "--published")
+    assert (one["ASR (%)"], one["ASR, whole run (%)"], one["Paper: ASR, whole run (%)"]) == (10, 5, 1.53)
+    assert (three["budget"], three["Paper: ASR, whole run (%)"]) == (3, None)
+    assert sheet(tmp_path, "--table", "adaptive", "--published", "--window", "all")[0]["Paper: ASR (%)"] == 1.53
+
+
+@pytest.mark.parametrize("change", ["dataset=digits", "attack.covert-layers.mix=0.5", "defense.fedmast.k=2"])
+def test_no_published_figure_is_shown_for_another_setting(tmp_path, change):
+    for run in plan("paper", [change]).runs:
+        if "adaptive" in run.tables and run.config["defense"] == "fedmast":
+            write(tmp_path, run, "pending")
+    text = printed("tables", tmp_path, "--table", "adaptive", "--published")
+    assert "1.53" not in text and "No published figure applies" in text
+
+
+def test_the_light_commands_import_no_heavy_library(tmp_path):
+    run = write(tmp_path, planned())
+    script = f"""
+import sys
+from orchestrator.cli import app
+for arguments in (["--help"], ["status", "."], ["tables", ".", "--published"], ["merge", "."],
+                  ["explain", ".", "--run", "{run.id}", "--round", "1"]):
+    app(arguments, standalone_mode=False)
+print(sorted({{"torch", "ray", "scipy", "matplotlib"}} & set(sys.modules)))
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines()[-1] == "[]"
