@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.filesize import decimal
 from rich.table import Table
 
 from fl.errors import InputError, match
-from orchestrator.cli.common import Adds, AsJson, Grid, Sets, console, print_json
+from orchestrator.cli.common import DEFAULT_OUT, Adds, AsJson, Grid, Sets, console, print_json
 
 app = typer.Typer()
 MOST_SHOWN = 200
@@ -36,14 +37,30 @@ def _shown(value: Any) -> str:
     return "" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
+def _rounded(hours: float) -> str:
+    """To two digits, which is more than an estimate has."""
+    return f"{float(f'{hours:.2g}'):,f}".rstrip("0").rstrip(".")
+
+
 @app.command()
-def plan(grid: Grid, sets: Sets = None, adds: Adds = None, as_json: AsJson = False) -> None:
-    """Show a grid's runs and the work that they share. Needs no data, and writes nothing."""
+def plan(
+    grid: Grid,
+    sets: Sets = None,
+    adds: Adds = None,
+    results: Annotated[
+        Path, typer.Option("--out", metavar="DIR", help="The result folder whose rounds the estimate rests on.")
+    ] = DEFAULT_OUT,
+    as_json: AsJson = False,
+) -> None:
+    """Show a grid's runs, the work that they share, and their cost. Needs no data, and writes nothing."""
     from grids import planning
+    from orchestrator.cluster.estimate import estimate
 
     planned = planning.plan(grid, sets or (), adds or ())
+    cost = estimate(planned, results)
     if as_json:
-        print_json({"runs": list(map(vars, planned.runs)), "shared": list(map(vars, planned.shared))})
+        runs, shared = (list(map(vars, part)) for part in (planned.runs, planned.shared))
+        print_json({"runs": runs, "shared": shared, "estimate": cost._asdict()})
         return
     shown = planned.runs[:MOST_SHOWN]
     # A setting gets a column if it tells apart two runs of one attack and defense.
@@ -71,6 +88,10 @@ def plan(grid: Grid, sets: Sets = None, adds: Adds = None, as_json: AsJson = Fal
         f"\nRuns: {len(planned.runs):,}. Shared between them: pretrained models {pretrained}, "
         f"frozen histories {len(planned.shared) - pretrained}."
     )
+    left = f" ({_rounded(cost.hours_left)} still to do)" if cost.hours_left < 0.999 * cost.hours else ""
+    out.print(f"Estimate: {_rounded(cost.hours)} {cost.unit}{left}, and {decimal(cost.bytes)} of disk. It rests on:")
+    for line in cost.basis:
+        out.print(f"  {line}")
 
 
 @app.command("list")

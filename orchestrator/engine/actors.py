@@ -6,12 +6,20 @@ import pkgutil
 import traceback
 from typing import Any, Protocol
 
-from orchestrator.engine.task import Reply, WorkError
+from orchestrator.engine.task import ActorLostError, Reply, WorkError
 
 CLIENT, AGGREGATOR = (
     "orchestrator.engine.client:ClientActor",
     "orchestrator.engine.aggregator:AggregatorActor",
 )
+
+
+class NoRoomError(ActorLostError):
+    """An actor cannot be started: its node is gone, or others have taken its share."""
+
+
+class InputLostError(ActorLostError):
+    """The actor lives, but an argument was on a node that is gone."""
 
 
 class Actor(Protocol):

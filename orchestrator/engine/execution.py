@@ -3,9 +3,9 @@
 import asyncio
 import platform
 import signal
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -20,9 +20,9 @@ from orchestrator.engine.process import require_cuda
 from orchestrator.engine.progress import Display
 from orchestrator.engine.resources import Node, Seat
 from orchestrator.engine.scheduler import Scheduler
+from orchestrator.engine.signals import Stop
 from orchestrator.engine.task import ActorLostError, Task, WorkError
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+from slurm.commands import Peer
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,12 @@ class Options:
     retry_failed: bool = False
     wait: bool = True
     """Whether to wait for runs that another job has claimed."""
+    peers: Sequence[Peer] = ()
+    """Other nodes to form the Ray cluster with."""
+    most_runs: int | None = None
+    """At once, so that other jobs get their part."""
+    failed_before: Mapping[str, int] = field(default_factory=dict)
+    """Runs' failures when a job was submitted. Unlike `retry_failed`, it allows one more try among all its tasks."""
 
 
 class Outcome(NamedTuple):
@@ -46,6 +52,8 @@ class Staff(NamedTuple):
     clients: list[Actor]
     aggregators: list[Actor]
     device: str
+    gpus: float = 0
+    """The client actors' shares, added up."""
 
 
 def choose_device(wanted: str, nodes: Sequence[Node]) -> str:
@@ -61,12 +69,16 @@ def check_device(options: Options) -> None:
 
 
 @contextmanager
-def _staff(tasks: Sequence[Task], options: Options) -> Iterator[Staff]:
+def _staff(tasks: Sequence[Task], options: Options, stop: Stop) -> Iterator[Staff | None]:
+    """None if a signal came while Ray was starting."""
     if not options.ray:
         device = choose_device(options.device, [resources.this_node()])
-        yield Staff([LocalActor(CLIENT, device)], [LocalActor(AGGREGATOR)], device)
+        yield Staff([LocalActor(CLIENT, device)], [LocalActor(AGGREGATOR)], device, int(device == "cuda"))
         return
-    with ray_cluster.connect(options.address) as nodes:
+    with ray_cluster.connect(options.address, options.peers, stop) as nodes:
+        if stop.by:
+            yield None
+            return
         from orchestrator.engine.ray_actors import Aggregator, Client, RayActor
 
         device = choose_device(options.device, nodes)
@@ -76,11 +88,12 @@ def _staff(tasks: Sequence[Task], options: Options) -> Iterator[Staff]:
         seats = resources.seats(nodes, device, options.client_actors, useful=len(tasks) * (per_round + 2))
         # A round's jobs differ in length, so one run keeps only about half of its clients' actors busy.
         working = min(len(seats), sum(node.cpus for node in nodes))
-        lanes = min(len(tasks), 1 + -(-2 * working // per_round))
+        lanes = min(len(tasks), options.most_runs or len(tasks), 1 + -(-2 * working // per_round))
         yield Staff(
             [RayActor(Client, seat, CLIENT, device) for seat in seats],
             [RayActor(Aggregator, Seat(nodes[n % len(nodes)].id, 0, 0, None), AGGREGATOR) for n in range(lanes)],
             device,
+            sum(seat.gpus for seat in seats),
         )
 
 
@@ -102,45 +115,42 @@ async def _environment(staff: Staff) -> dict[str, Any]:
         gpu = "unknown" if staff.device == "cuda" else None
     versions = {name: version(name) for name in ("fedmast", "torch", "ray", "numpy")}
     hardware = {"device": staff.device, "cpu": _processor(), "gpu": gpu, "client_actors": len(staff.clients)}
+    hardware["gpus"] = round(staff.gpus, 2)
     return versions | {"python": platform.python_version()} | hardware
 
 
-async def _supervise(tasks: Sequence[Task], staff: Staff, options: Options, console: Console) -> Outcome:
+async def _supervise(
+    tasks: Sequence[Task], staff: Staff, options: Options, console: Console, stop: Stop
+) -> dict[str, str]:
     failed: dict[str, str] = {}
-    stopped_by: list[signal.Signals] = []
 
     async def work() -> None:
         environment = await _environment(staff)
         with Display(tasks, console) as display:
-            settings = (environment, options.retry_failed, options.wait, failed)
-            await Scheduler(Pool(staff.clients), staff.aggregators, display, *settings).run(tasks)
+            settings = (environment, options.retry_failed, options.wait, failed, options.failed_before)
+            try:
+                await Scheduler(Pool(staff.clients), staff.aggregators, display, *settings).run(tasks)
+            except* ConnectionError as lost:
+                raise lost.exceptions[0] from None
 
     loop, working = asyncio.get_running_loop(), asyncio.create_task(work())
-
-    def stop(number: int, frame: Any) -> None:
-        if stopped_by and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        if not stopped_by:
-            stopped_by.append(signal.Signals(number))
-            loop.call_soon_threadsafe(working.cancel)
-
-    # Ray has put in a handler of its own by now. A signal that is ignored, as under nohup, stays so.
-    before = {
-        number: signal.signal(number, stop) for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN
-    }
+    stop.then = lambda: loop.call_soon_threadsafe(working.cancel)
+    if stop.by:
+        working.cancel()
     try:
         await working
     except asyncio.CancelledError:
-        if not stopped_by:
+        if not stop.by:
             raise
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-    return Outcome(failed, stopped_by[0] if stopped_by else None)
+        stop.then = None
+    return failed
 
 
-def execute(tasks: Sequence[Task], options: Options, console: Console) -> Outcome:
+def execute(tasks: Sequence[Task], options: Options, console: Console, stop: Stop | None = None) -> Outcome:
+    """Raises `ConnectionError` if the Ray cluster does not form, or loses all its room. `stop` is the caller's own."""
     if not tasks:
         return Outcome({}, None)
-    with _staff(tasks, options) as staff:
-        return asyncio.run(_supervise(tasks, staff, options, console))
+    with nullcontext(stop) if stop else Stop() as stop, _staff(tasks, options, stop) as staff:
+        failed = asyncio.run(_supervise(tasks, staff, options, console, stop)) if staff else {}
+    return Outcome(failed, stop.by)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from orchestrator.engine.actors import Actor
+from orchestrator.engine.actors import Actor, InputLostError, NoRoomError
 from orchestrator.engine.task import ActorLostError, Reply, WorkError
 
 MOST_LOSSES = 4
@@ -38,8 +38,9 @@ class Pool:
         return batch
 
     async def serve(self) -> None:
-        """Work until cancelled."""
+        """Work until cancelled, or until no actor is left. Those that cannot be replaced leave the rest to go on."""
         await asyncio.gather(*map(self._serve, self.actors))
+        raise ConnectionError("the Ray cluster has no room left for a client actor; the checkpoints stand")
 
     async def _serve(self, actor: Actor) -> None:
         while True:
@@ -48,6 +49,9 @@ class Pool:
                 continue
             try:
                 reply = await _attempt(actor, job)
+            except NoRoomError:
+                self._queue.put_nowait((job, future))
+                return
             except (WorkError, ActorLostError) as error:
                 if not future.done():
                     future.set_exception(error)
@@ -64,6 +68,8 @@ async def _attempt(actor: Actor, job: Job) -> Reply:
     while True:
         try:
             return await actor.call(job.method, *job.args)
+        except (NoRoomError, InputLostError):
+            raise
         except ActorLostError:
             await actor.restart()
             if (losses := losses + 1) >= MOST_LOSSES:

@@ -1,13 +1,13 @@
 """What is checked before anything starts or is written: the data, and what the folder already holds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from fl.data import cache
 from fl.data.importing import require
 from fl.errors import DamagedFileError, InputError
-from grids.run import Plan
+from grids.run import Plan, Run
 from orchestrator.engine.task import Task
 
 
@@ -18,8 +18,8 @@ def _done(task: Task) -> bool:
         return False
 
 
-def _check_fingerprints(tasks: Iterable[Task]) -> None:
-    for task in tasks:
+def _check_fingerprints(started: Iterable[Task]) -> None:
+    for task in started:
         with suppress(DamagedFileError):
             if (stored := task.folder.config()) and stored["fingerprint"] != task.fingerprint:
                 raise InputError(
@@ -28,17 +28,18 @@ def _check_fingerprints(tasks: Iterable[Task]) -> None:
                 )
 
 
+def tasks(runs: Sequence[Run], results: Path) -> list[Task]:
+    """Raises `InputError` if a data set is missing."""
+    fingerprints = {name: require(name).fingerprint for name in dict.fromkeys(run.config["dataset"] for run in runs)}
+    return [Task(run.id, results.absolute(), fingerprints[run.config["dataset"]], run) for run in runs]
+
+
 def unfinished(plan: Plan, results: Path) -> list[Task]:
     """The work that is left: what runs share, and then the runs, costliest first."""
     results = results.absolute()
     if results.exists() and not results.is_dir():
         raise InputError(f"{results} is not a folder")
-    fingerprints = {
-        name: require(name).fingerprint for name in dict.fromkeys(run.config["dataset"] for run in plan.runs)
-    }
-    shared, own = (
-        [Task(r.id, results, fingerprints[r.config["dataset"]], r) for r in runs] for runs in (plan.shared, plan.runs)
-    )
+    own, shared = tasks(plan.runs, results), tasks(plan.shared, results)
     started = {path.name for path in (results / "runs").glob("*")}
     _check_fingerprints(task for task in own if task.id in started)
     left = sorted((t for t in own if t.id not in started or not _done(t)), key=lambda task: -task.run.cost)

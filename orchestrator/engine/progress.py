@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Self
@@ -74,7 +75,8 @@ class Display:
         return table
 
     def notice(self, message: str, style: str = "yellow") -> None:
-        self._console.print(Text(message, style), soft_wrap=True)
+        with suppress(OSError):  # a log on a full disk, or a closed terminal, must not cost the checkpoint
+            self._console.print(Text(message, style), soft_wrap=True)
 
     def elsewhere(self, task: Task) -> None:
         self._lines.pop(task, None)

@@ -3,20 +3,28 @@
 import logging
 import os
 import secrets
-import shutil
+import signal
 import site
-import tempfile
-from collections.abc import Iterator
-from contextlib import chdir, contextmanager, suppress
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from fl.errors import InputError
 from orchestrator.engine.resources import Node, object_store_size, this_node
+from orchestrator.engine.scratch import private_folder
+from orchestrator.engine.signals import Stop
+from slurm.commands import Peer
 
-_LONGEST_FOLDER = 36
-"""Ray's sockets lie some 70 bytes below its folder, and a socket's path has at most 107."""
+START_PATIENCE = 240.0
+"""Seconds that the other nodes of a job have to join."""
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",  # `ray start --head` posts even with statistics off, if this is a URL
@@ -24,8 +32,9 @@ _QUIET = {
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_DISABLE_IMPORT_WARNING": "1",
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
+    # Else Ray finds its own address by connecting toward a public DNS server. Where it needs one, we give it.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    **_ONE_THREAD,
 }
 
 
@@ -43,23 +52,10 @@ def environment(changes: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-@contextmanager
-def private_folder() -> Iterator[Path]:
-    """A short path that only this user can enter, for Ray's sockets, logs and home."""
-    parent = tempfile.gettempdir()
-    folder = Path(
-        tempfile.mkdtemp(prefix="fm-", dir=parent if len(os.fsencode(parent)) + 12 <= _LONGEST_FOLDER else "/tmp")
-    )
-    try:
-        # Without this file in its home, a Ray head asks three cloud metadata services where it is.
-        (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 def private_environment(folder: Path) -> dict[str, str]:
     """For Ray's own processes. Actors get the user's home back, and still find the user's packages."""
+    # Without this file in its home, a Ray head asks three cloud metadata services where it is.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
     paths = [str(Path(entry).absolute()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     return _QUIET | {
         "HOME": str(folder),
@@ -89,47 +85,128 @@ def _reaping() -> Iterator[None]:
 
 
 @contextmanager
-def connect(address: str | None) -> Iterator[list[Node]]:
-    """Join the cluster at `address`, or start one on the loopback interface. Yields its nodes, this one first."""
-    own = {
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    }
-    with private_folder() as folder, environment(_QUIET | ({} if address else own)), _reaping():
-        import ray
+def connect(address: str | None, peers: Sequence[Peer], stop: Stop) -> Iterator[list[Node]]:
+    """Join the cluster at `address`, or start one here and on `peers`. Yields its nodes, this one first.
 
-        # Ray puts the working folder first on its workers' import path, where a user's `attacks.py` would hide ours.
-        if address:
-            try:
-                with chdir(folder):
-                    ray.init(address, logging_level=logging.ERROR)
-            except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-                raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
-            yield _free_nodes()
-            return
-        node = this_node()
-        with environment(private_environment(folder)), chdir(folder):
-            ray.init(
-                "local",
-                num_cpus=node.cpus,
-                num_gpus=node.gpus,
-                object_store_memory=object_store_size(node),
-                _memory=node.memory,
-                include_dashboard=False,
-                _temp_dir=str(folder),
-                logging_level=logging.ERROR,
-            )
-        yield [node._replace(id=ray.get_runtime_context().get_node_id())]
+    Without peers it listens on the loopback interface only. After a signal, nodes may be missing.
+    """
+    # The token travels in the environment, and so is in no script, log or command line.
+    token = {} if address else {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    with private_folder() as folder, environment(_QUIET | token), _reaping(), ExitStack() as steps:
+        try:
+            nodes = _join(address, folder) if address else _form(folder, peers, steps, stop)
+        except SystemExit as exit:
+            if exit.code != signal.SIGTERM:
+                raise
+            stop.note(signal.SIGTERM)  # Ray's handler had it
+            nodes = []
+        stop.listen()
+        yield nodes
 
 
-def _free_nodes() -> list[Node]:
+def _init(address: str, folder: Path, **settings: Any) -> str:
+    """Returns the head's address."""
     import ray
+
+    # Ray puts the working folder first on its workers' import path, where a user's `attacks.py` would hide ours.
+    with chdir(folder):
+        ray.init(address, logging_level=logging.ERROR, **settings)
+    return ray.get_runtime_context().gcs_address
+
+
+def _address_toward(host: str) -> str:
+    """This node's address, as that one sees it. Connecting a UDP socket sends nothing."""
+    try:
+        family, kind, _, _, target = socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, kind) as probe:
+            probe.connect(target)
+            return probe.getsockname()[0]
+    except OSError as error:
+        raise ConnectionError(f"no route from {socket.gethostname()} to {host}: {error.strerror}") from None
+
+
+def _host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or int(port) > 65_535:
+        raise ValueError("give the HOST:PORT that `ray start --head` printed, or `auto`")
+    return host.strip("[]"), int(port)
+
+
+def _join(address: str, folder: Path) -> list[Node]:
+    import ray
+    from ray._private.services import find_node_ids
     from ray._private.state import available_resources_per_node
+
+    try:
+        # Ray would try for minutes in either case, and then not say why.
+        if address != "auto":
+            socket.create_connection(_host_and_port(address), timeout=10).close()
+        if not find_node_ids():
+            raise ValueError("this machine is not one of its nodes; add it with `ray start --address=... --num-cpus=0`")
+        _init(address, folder, runtime_env={"env_vars": _ONE_THREAD})
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
+    return _nodes(available_resources_per_node())
+
+
+def _size() -> dict[str, Any]:
+    node = this_node()
+    store = object_store_size(node)
+    return {"num_cpus": node.cpus, "num_gpus": node.gpus, "object_store_memory": store, "memory": node.memory}
+
+
+def _form(folder: Path, peers: Sequence[Peer], steps: ExitStack, stop: Stop) -> list[Node]:
+    """The system picks every port, so that jobs which share a node never meet."""
+    import ray
+
+    size, here = _size(), _address_toward(peers[0].address) if peers else None
+    size["_memory"] = size.pop("memory")
+    with environment(private_environment(folder)):
+        head = _init("local", folder, include_dashboard=False, _temp_dir=str(folder), _node_ip_address=here, **size)
+    stop.listen()
+    command = [sys.executable, "-P", "-m", "orchestrator", "node", head]
+    started = {peer.name: subprocess.Popen([*peer.launcher, *command], stdin=subprocess.PIPE) for peer in peers}
+    steps.callback(_dismiss, list(started.values()))
+    deadline = time.monotonic() + START_PATIENCE
+    while len(alive := [node for node in ray.nodes() if node["Alive"]]) <= len(peers) and not stop.by:
+        if ended := [name for name, step in started.items() if step.poll() is not None]:
+            raise ConnectionError(f"Ray did not start on {', '.join(ended)}")
+        if time.monotonic() > deadline:
+            raise ConnectionError(f"only {len(alive)} of {len(peers) + 1} nodes joined in {START_PATIENCE:.0f} seconds")
+        time.sleep(0.1)
+    return _nodes({node["NodeID"]: node["Resources"] for node in alive})
+
+
+def _dismiss(steps: list[subprocess.Popen[bytes]]) -> None:
+    """A signal would make srun kill them before they had cleaned up."""
+    for step in steps:
+        assert step.stdin
+        step.stdin.close()
+    deadline = time.monotonic() + 5
+    for step in steps:
+        with suppress(subprocess.TimeoutExpired):
+            step.wait(deadline - time.monotonic())
+
+
+def serve(head: str) -> None:
+    """Be a node of the cluster at `head` until standard input ends, as it does however the driver ends."""
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    with private_folder() as folder, environment(private_environment(folder)), chdir(folder), _reaping():
+        # `ray start` does the same, but takes fixed ports, and cannot be kept from its probe of a public address.
+        from ray._private import node, parameter
+
+        here = _address_toward(_host_and_port(head)[0])
+        settings = parameter.RayParams(gcs_address=head, node_ip_address=here, temp_dir=str(folder), **_size())
+        node.Node(settings, head=False, shutdown_at_exit=False, spawn_reaper=True)
+        sys.stdin.read()
+
+
+def _nodes(resources: dict[str, dict[str, float]]) -> list[Node]:
+    import ray
 
     here = ray.get_runtime_context().get_node_id()
     nodes = [
-        Node(int(free.get("CPU", 0)), int(free.get("GPU", 0)), int(free.get("memory", 0)), node_id)
-        for node_id, free in available_resources_per_node().items()
+        Node(int(has.get("CPU", 0)), int(has.get("GPU", 0)), int(has.get("memory", 0)), node_id)
+        for node_id, has in resources.items()
     ]
     return sorted(nodes, key=lambda node: (node.id != here, node.id))

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,7 +15,7 @@ from orchestrator.engine.pool import Pool
 from orchestrator.engine.progress import Display
 from orchestrator.engine.task import ActorLostError, Task, WorkError
 from orchestrator.store.claims import HEARTBEAT, Claim, ClaimLostError
-from orchestrator.store.folder import MOST_FAILURES, Record
+from orchestrator.store.folder import given_up
 
 MOST_RESTARTS = 5
 """Times that a run is taken up again, after losing an actor, without getting any further."""
@@ -34,6 +34,8 @@ class Scheduler:
     """Whether to wait for runs that another job has claimed. Shared work is always waited for."""
     failed: dict[str, str] = field(default_factory=dict)
     """The cause for each id that has failed."""
+    failed_before: Mapping[str, int] = field(default_factory=dict)
+    """As in `execution.Options`."""
 
     async def run(self, tasks: Sequence[Task]) -> None:
         """Start them in this order, each once its needs are met. If cancelled, it checkpoints first."""
@@ -81,9 +83,10 @@ class Scheduler:
             if announce:
                 self.display.notice(f"{error}; doing it again")
             return False
+        before = self.failed_before.get(task.id, 0)
         if record.state == "done":
             self.display.end(task, skipped=True)
-        elif given_up(task, record) and not self.retry_failed:
+        elif not self.retry_failed and given_up(task.run, record.state, record.failures, before):
             self._fail(task, f"{record.cause} (it failed {record.failures} times; --retry-failed tries again)")
         else:
             return False
@@ -153,9 +156,4 @@ class Scheduler:
             async with asyncio.timeout(CHECKPOINT_PATIENCE):
                 await aggregator.call("close")
         except (WorkError, ActorLostError, TimeoutError) as error:
-            self.display.notice(f"no new checkpoint ({error or 'it took too long'}); the last one stands")
-
-
-def given_up(task: Task, record: Record) -> bool:
-    """Shared work is tried whenever a run needs it; the runs' own counts bound that."""
-    return task.run.kind == "run" and record.state == "failed" and record.failures >= MOST_FAILURES
+            self.display.notice(f"no new checkpoint ({str(error) or 'it took too long'}); the last one stands")

@@ -20,10 +20,12 @@ from typing import Any
 import psutil
 
 from fl.files import write_bytes
+from slurm.commands import this_job
 
 LEASE = 90.0
 """Seconds after its last heartbeat at which a claim from another machine expires."""
 HEARTBEAT = 10.0
+_RESERVE = 16 << 10
 
 
 class ClaimLostError(Exception):
@@ -48,13 +50,13 @@ def _started(pid: int) -> float | None:
 
 
 def _owner() -> dict[str, Any]:
-    array, task = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
     return {
         "host": socket.gethostname(),
         "machine": _machine(),
         "pid": os.getpid(),
         "started": _started(os.getpid()),
-        "job": f"{array}_{task}" if array else os.environ.get("SLURM_JOB_ID"),
+        "job": this_job(),
+        "job_name": os.environ.get("SLURM_JOB_NAME"),
     }
 
 
@@ -79,6 +81,7 @@ class Claim:
         (draft / token).mkdir(parents=True)
         try:
             (draft / token / "owner.json").write_text(json.dumps(_owner()))
+            (draft / token / "reserve").write_bytes(secrets.token_bytes(_RESERVE))  # zeros might take no room
             # Our own new file tells the file server's time, which may not be this node's.
             if (standing := cls.on(folder)) and not standing.alive(now=draft.stat().st_mtime):
                 standing.release()
@@ -102,14 +105,22 @@ class Claim:
         if owner["machine"] == _machine():
             started = _started(owner["pid"])
             return started is not None and abs(started - owner["started"]) < 2
+        return (beat := self.last_beat()) is not None and now - beat < LEASE
+
+    def last_beat(self) -> float | None:
+        """By the file server's clock; None once the claim has ended."""
         try:
-            return now - self.path.stat().st_mtime < LEASE
+            return self.path.stat().st_mtime
         except FileNotFoundError:
-            return False
+            return None
 
     def beat(self) -> None:
         with suppress(OSError):  # a lost claim shows at its next write
             os.utime(self.path)
+
+    def make_room(self) -> None:
+        """Free a few blocks, so that a failure can be recorded even if its cause is a full disk."""
+        (self.path / "reserve").unlink(missing_ok=True)
 
     def write(self, name: str, content: bytes) -> None:
         try:

@@ -85,6 +85,7 @@ class RunFolder:
         claim.remove(TRACE)
 
     def fail(self, claim: Claim, cause: str, trace: str | None) -> None:
+        claim.make_room()
         self.update(claim, state="failed", cause=cause, failures=self.record().failures + 1)
         if trace:
             claim.write(TRACE, trace.encode(errors="backslashreplace"))
@@ -94,6 +95,14 @@ class RunFolder:
         files = {name: [s.st_size, s.st_mtime_ns, file_digest(self.path / name)] for name, s in stats.items()}
         self.update(claim, state="done", round=round, files=files)
         claim.remove(CHECKPOINT)
+
+
+def given_up(run: Run, state: str, failures: int, asked_again_at: int = 0) -> bool:
+    """`asked_again_at` is the count of failures at which the user asked for one more try.
+
+    Shared work is tried whenever a run needs it; the runs' own counts bound that.
+    """
+    return run.kind == "run" and state == "failed" and failures >= max(MOST_FAILURES, asked_again_at + 1)
 
 
 def shared_root(shared_id: str) -> Path:

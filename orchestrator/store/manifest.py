@@ -13,6 +13,13 @@ def files_folder(results: Path) -> Path:
     return results / "manifest" / "files"
 
 
+def write_files(results: Path, plan: Plan) -> None:
+    for digest, files in plan.files.items():
+        (folder := files_folder(results) / digest).mkdir(parents=True, exist_ok=True)
+        for name, data in files.items():
+            write_bytes(folder / name, data)
+
+
 def write(results: Path, plan: Plan) -> Path:
     """A plan is a file of its own, so that jobs which share a folder never overwrite each other's."""
     content = {"name": plan.name, "runs": list(map(vars, plan.runs)), "shared": list(map(vars, plan.shared))}
@@ -20,10 +27,7 @@ def write(results: Path, plan: Plan) -> Path:
     path = results / "manifest" / f"{hashlib.sha256(text).hexdigest()[:16]}.json"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        for digest, files in plan.files.items():
-            (folder := files_folder(results) / digest).mkdir(parents=True, exist_ok=True)
-            for name, data in files.items():
-                write_bytes(folder / name, data)
+        write_files(results, plan)
         write_bytes(path, text)
     except OSError as error:
         raise InputError(f"cannot write results to {results}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Grids on Slurm: submission, what a job does, the cost estimate and the doctor."""

@@ -1,0 +1,164 @@
+"""What a grid will cost. Each run's `cost`, in pixels, is turned into time by the nearest measurement there is."""
+
+import json
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from fl.data import cache
+from fl.data.catalog import GREY, family
+from fl.errors import DamagedFileError, InputError
+from fl.learner import Learner
+from fl.model import Network
+from fl.randomness import Stream
+from fl.recipes import Recipe
+from grids.experiment import Experiment
+from grids.run import Plan, Run
+from orchestrator.engine.process import prepare
+from orchestrator.store import manifest, rows
+from orchestrator.store.folder import ROUNDS, RunFolder, shared_root
+from orchestrator.store.status import status_of
+
+RUNS_READ_OF_A_KIND, MOST_RUNS_READ = 3, 300
+STEPS_TIMED, MOST_TIMING = 3, 3.0
+"""Steps for each network, and seconds for all of them."""
+_ROW_BYTES, _RUN_BYTES = 8 * len(rows.UPDATE_COLUMNS), 24 << 10
+"""An update's row; a run's JSON files and Parquet footers."""
+_SOURCES = {
+    "same": "measured rounds of the same data, model, attack and defense",
+    "network": "measured rounds of the same data and model",
+    "other": "other data or models, scaled by pixels alone",
+    "timed": f"{STEPS_TIMED} training steps timed on this CPU just now, without the server's work",
+}
+
+
+class Estimate(NamedTuple):
+    unit: str
+    hours: float
+    hours_left: float
+    """Less the rounds that are stored already."""
+    bytes: int
+    """In the result folder, merged files included."""
+    basis: list[str]
+
+
+class _Sample(NamedTuple):
+    run: Run
+    gpu: str | None
+    rounds: int
+    rate: float
+    """Seconds of a whole GPU, or of a core, for each unit of `Run.cost`."""
+
+
+def _network(run: Run) -> str:
+    bearing = ("dataset", "image_size", "precision", "model")
+    return json.dumps([item for item in run.config.items() if item[0].startswith(bearing)])
+
+
+def _kind(run: Run) -> tuple[str, str, str]:
+    return _network(run), run.config["attack"], run.config["defense"]
+
+
+def _sample(run: Run, folder: RunFolder) -> _Sample | None:
+    with suppress(FileNotFoundError, DamagedFileError, pa.ArrowInvalid, OSError):
+        table, config = rows.from_parquet((folder.path / ROUNDS).read_bytes()), folder.config()
+        if config and (done := len(table) - 1) > 0:
+            hardware = config["environments"][-1]
+            # Actors on one GPU take turns, so each one's time includes the others'.
+            on_gpu = hardware["device"] == "cuda"
+            phases = ("train", "attack", "eval") if on_gpu else rows.PHASES
+            share = hardware.get("gpus", 1) / hardware["client_actors"] if on_gpu else 1
+            seconds = share * sum(table[f"{phase}_seconds"].to_numpy().sum() for phase in phases)
+            return _Sample(run, hardware["gpu"], done, float(seconds) / (run.cost * done / run.config["rounds"]))
+    return None
+
+
+def _folders(run: Run, results: Path) -> list[RunFolder]:
+    return [RunFolder.of(run, results)] if run.kind == "run" else list(map(RunFolder, shared_root(run.id).glob("*")))
+
+
+def _samples(plan: Plan, results: Path, started: set[str]) -> Iterator[_Sample]:
+    """From any grid that has run in the folder, so that a short pilot serves, and from frozen histories."""
+    known = [run for run in manifest.planned(results).runs if run.id in started] if started else []
+    read = Counter[tuple[str, str, str]]()
+    for run in known + [run for run in plan.shared if run.kind == "history"]:
+        if read[kind := _kind(run)] < RUNS_READ_OF_A_KIND and read.total() < MOST_RUNS_READ:
+            for sample in filter(None, (_sample(run, folder) for folder in _folders(run, results))):
+                read[kind] += 1
+                yield sample
+
+
+def _time_steps(network: Network, experiment: Experiment) -> float:
+    """Core-seconds for each pixel that passes through training, on blank images."""
+    federation, (channels, height, width) = experiment.federation, network.shape
+    size, known = min(federation.client.batch_size, 64), family(federation.dataset)
+    blank = cache.Split(torch.zeros(size, height, width, channels, dtype=torch.uint8), torch.zeros(size).long())
+    facts, augmentation = cache.facts(federation.dataset), known.augmentation if known else GREY
+    data = cache.Dataset(cache.Description(facts, (0.5,) * channels, (1,) * channels, augmentation), blank, blank, None)
+    stream = Stream.of("estimate")
+    try:
+        learner, weights = Learner(network, data, prepare("cpu"), federation.precision), network.random_weights(stream)
+        learner.train(weights, np.arange(size), Recipe(1, 0, size), stream)
+        began = time.process_time()
+        learner.train(weights, np.arange(size), Recipe(STEPS_TIMED, 0, size), stream)
+    except (RuntimeError, TypeError, ValueError, AttributeError, NameError, LookupError) as error:
+        raise InputError(f"the model cannot train on {federation.dataset}: {type(error).__name__}: {error}") from None
+    return (time.process_time() - began) / (STEPS_TIMED * size * height * width)
+
+
+def _networks(plan: Plan) -> Iterator[tuple[str, Network, Experiment]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        manifest.write_files(Path(scratch), plan)
+        for key, run in {_network(run): run for run in plan.runs}.items():
+            experiment = Experiment.restore(run, manifest.files_folder(Path(scratch)))
+            facts = cache.facts(run.config["dataset"])
+            yield key, Network(experiment.model, experiment.federation.shape(facts), facts.classes), experiment
+
+
+def _share_left(run: Run, results: Path) -> float:
+    statuses = [status_of(run, folder) for folder in _folders(run, results)]
+    length = run.config["pretrain.epochs" if run.kind == "pretrained" else "rounds"]
+    return min((0 if each.state == "done" else 1 - each.round / length for each in statuses), default=1)
+
+
+def estimate(plan: Plan, results: Path) -> Estimate:
+    """In GPU-hours if any round was measured on a GPU, and else in core-hours."""
+    started = {path.name for path in (results / "runs").glob("*")}
+    samples = list(_samples(plan, results, started))
+    gpus = sorted({sample.gpu for sample in samples if sample.gpu})
+    samples = [sample for sample in samples if sample.gpu or not gpus]
+    rates = defaultdict[tuple[str, object], list[float]](list)
+    for sample in samples:
+        for key in (("same", _kind(sample.run)), ("network", _network(sample.run)), ("other", None)):
+            rates[key].append(sample.rate)
+
+    sizes, deadline = {}, time.monotonic() + MOST_TIMING
+    for name, network, experiment in _networks(plan):
+        sizes[name] = 4 * (network.layout.params.size + network.layout.buffers.size)
+        if not gpus and ("network", name) not in rates and (not rates or time.monotonic() < deadline):
+            rates["timed", name].append(rate := _time_steps(network, experiment))
+            rates["other", None].append(rate)
+
+    means = {key: fmean(values) for key, values in rates.items()}
+    seconds, left, disk, sources = 0.0, 0.0, 0, Counter[str]()
+    for run in plan.runs + plan.shared:
+        name = (kind := _kind(run))[0]
+        key = next(key for key in (("same", kind), ("network", name), ("timed", name), ("other", None)) if key in means)
+        seconds += (own := means[key] * run.cost)
+        left += own * (_share_left(run, results) if run.id in started or run.kind != "run" else 1)
+        if run.kind == "run":
+            sources[key[0]] += 1
+            disk += sizes[name] + _RUN_BYTES + 2 * _ROW_BYTES * run.config["rounds"] * run.config["clients_per_round"]
+    basis = [f"{sources[source]:,} runs from {words}" for source, words in _SOURCES.items() if sources[source]]
+    if samples:
+        basis.append(f"{sum(sample.rounds for sample in samples):,} rounds read, run on {', '.join(gpus) or 'CPUs'}")
+    return Estimate("GPU-hours" if gpus else "core-hours", seconds / 3600, left / 3600, disk, basis)

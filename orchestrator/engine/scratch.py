@@ -1,0 +1,45 @@
+"""The folder for Ray's sockets, logs and home."""
+
+import fcntl
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_LONGEST_FOLDER = 36
+"""Ray's sockets lie some 70 bytes below its folder, and a socket's path has at most 107."""
+
+
+def _lock_name() -> str:
+    """With the host's name, since a lock says nothing about other machines that share a TMPDIR."""
+    return f".held-on-{socket.gethostname()}"
+
+
+def _sweep(parent: Path) -> None:
+    """Remove the folders of this user's processes that were killed before they could."""
+    for folder in parent.glob("fm-????????"):
+        with suppress(OSError):
+            if folder.lstat().st_uid == os.getuid():
+                with (folder / _lock_name()).open("r+") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(folder)
+
+
+@contextmanager
+def private_folder() -> Iterator[Path]:
+    """A short path that only this user can enter."""
+    parent = Path(tempfile.gettempdir())
+    parent = parent if len(os.fsencode(parent)) + 12 <= _LONGEST_FOLDER else Path("/tmp")
+    _sweep(parent)
+    folder = Path(tempfile.mkdtemp(prefix="fm-", dir=parent))
+    try:
+        with (folder / ".held").open("w") as lock:
+            with suppress(OSError):  # where there are no locks, the folder is never swept
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                (folder / ".held").rename(folder / _lock_name())
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,179 @@
+"""A site profile: what jobs ask of one cluster."""
+
+import datetime
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from slurm.errors import SlurmError
+
+LARGEST_FILE = 1 << 20
+OPTION_OF = {
+    "partition": "partition",
+    "account": "account",
+    "time": "time",
+    "nodes": "nodes",
+    "cpus": "cpus-per-task",
+    "gpus": "gres",
+    "memory": "mem",
+}
+"""The sbatch option that each key sets."""
+RESERVED = (
+    *("job-name", "array", "dependency", "kill-on-invalid-dep", "output", "error", "open-mode", "nodes", "ntasks"),
+    *("ntasks-per-node", "wrap", "wait", "test-only", "quiet", "clusters"),
+)
+"""Options on which finding the jobs, their order and their logs depends."""
+_TIME = re.compile(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", re.ASCII)
+
+
+def seconds(time: str) -> int | None:
+    """A time limit in any of Slurm's spellings; None if it sets no limit."""
+    if time.lower() in ("unlimited", "infinite"):
+        return None
+    if not (found := _TIME.fullmatch(time)):
+        raise ValueError('it must be minutes, "HH:MM:SS" or "D-HH:MM:SS"')
+    parts = list(map(int, found[2].split(":")))
+    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
+    if any(part > 59 for part in parts[1:]):
+        raise ValueError("its minutes and seconds must be under 60")
+    return int(found[1] or 0) * 86_400 + sum(part * unit for part, unit in zip(parts, units, strict=False)) or None
+
+
+def one_line(text: str) -> str:
+    """A directive ends at a line break, and what followed would be a command."""
+    if re.search(r"[\x00-\x1f\x7f]", text):
+        raise ValueError("it must not hold a line break or another control character")
+    return text
+
+
+def _text(value: Any) -> Any:
+    """TOML reads `90` and `04:00:00` as a number and a time of day."""
+    value = str(value) if type(value) in (int, datetime.time) else value
+    return value.strip(" ") if isinstance(value, str) else value
+
+
+def _time(text: str) -> str:
+    seconds(text)
+    return text
+
+
+def _memory(text: str) -> str:
+    if not (found := re.fullmatch(r"(\d+) ?(?:([MGT])I?B?)?", text.upper(), re.ASCII)):
+        raise ValueError('it must be a whole number with a unit, such as "32G"')
+    if not found[2] and 0 < int(found[1]) < 1024:
+        raise ValueError(f'Slurm would read that as megabytes; write "{found[1]}G"')
+    return found[1] + (found[2] or "")
+
+
+def _gpus(text: str) -> str:
+    if not re.fullmatch(r"([\w.-]+:)?\d+", text, re.ASCII):
+        raise ValueError('it must be a count, or a type and a count such as "a100:2"')
+    return text.removeprefix("gpu:")
+
+
+def _options(given: dict[str, Any]) -> dict[str, str | bool]:
+    options: dict[str, str | bool] = {}
+    for key, value in given.items():
+        name = key.removeprefix("--").replace("_", "-").lower()
+        try:
+            if not re.fullmatch(r"[a-z][a-z-]+", name):
+                raise ValueError("it must be the long name of an sbatch option")
+            if name in RESERVED:
+                raise ValueError("fedmast sets that option itself, or cannot work with it")
+            if not isinstance(value := _text(value), str | bool):
+                raise ValueError("it must be text, a whole number, true or false")
+            if name == "signal" and not re.fullmatch(r"B:USR1@\d+", str(value)):
+                raise ValueError('it must be "B:USR1@SECONDS"; any other signal would end the job')
+            if name == "time":
+                seconds(str(value))
+            options[name] = value if isinstance(value, bool) else one_line(value)
+        except ValueError as error:
+            raise ValueError(f"{key!r}: {error}") from None
+    return options
+
+
+Text = Annotated[str, Field(min_length=1), BeforeValidator(_text), AfterValidator(one_line)]
+Options = Annotated[dict[str, Any], AfterValidator(_options)]
+
+
+class Site(BaseModel):
+    """What is unset is left to the cluster's own defaults."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+    partition: Text | None = None
+    account: Text | None = None
+    time: Annotated[Text, AfterValidator(_time)] | None = None
+    """Of one stay on the nodes. A job that needs longer requeues itself."""
+    nodes: int | None = Field(None, ge=1)
+    """Of the job in `cluster` mode. In `array` mode it stands in for `max_parallel`."""
+    cpus: int | None = Field(None, ge=1)
+    """On each node. Unset: 4, unless `sbatch` asks for cores in another way."""
+    gpus: Annotated[Text, AfterValidator(_gpus)] | None = None
+    """On each node."""
+    memory: Annotated[Text, AfterValidator(_memory)] | None = None
+    """On each node."""
+    mode: Annotated[Literal["array", "cluster"], BeforeValidator(lambda mode: str(mode).strip().lower())] = "array"
+    max_parallel: int | None = Field(None, ge=1)
+    """Array tasks. Unset: `nodes`, or else 4."""
+    setup: Annotated[list[str], BeforeValidator(lambda lines: [lines] if isinstance(lines, str) else lines)] = []
+    """Shell lines that each job runs first."""
+    sbatch: Options = {}
+    """Any other option. `true` gives one that takes no value, and `false` leaves one out."""
+    tables: Options = {}
+    """Options that differ for the last job, which otherwise asks for the same but no GPU."""
+    template: Text | None = None
+    """A Jinja file that replaces the batch script."""
+
+    @model_validator(mode="after")
+    def _nothing_is_set_twice(self) -> Self:
+        for key, option in OPTION_OF.items():
+            if option in self.sbatch and getattr(self, key) is not None:
+                raise ValueError(f"{key} and [sbatch] {option} set the same thing; keep one")
+        return self
+
+    @property
+    def parallel(self) -> int:
+        """How many jobs may work on runs at once."""
+        return 1 if self.mode == "cluster" else self.max_parallel or self.nodes or 4
+
+
+def _problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    message, key = problem["msg"].removeprefix("Value error, "), str(problem["loc"][0] if problem["loc"] else "")
+    if problem["type"] == "extra_forbidden":
+        return f"unknown key {key!r}; choose from {', '.join(Site.model_fields)}. Other options go under [sbatch]"
+    if key in ("sbatch", "tables"):
+        return f"[{key}] {message}"
+    return f"{key} = {problem['input']!r}: {message}" if key else message
+
+
+def read(path: Path) -> Site:
+    """`template` comes back as an absolute path; in the file it is relative to the file."""
+    try:
+        with path.expanduser().open(encoding="utf-8-sig") as file:
+            text = file.read(LARGEST_FILE + 1)
+        if len(text) > LARGEST_FILE:
+            raise ValueError("it is too large for a site profile")
+        given = tomllib.loads(text)
+        values = {key.lower().replace("-", "_"): value for key, value in given.items()}
+        if len(values) < len(given):
+            raise ValueError("a key is given twice, in two spellings")
+        site = Site.model_validate(values)
+    except OSError as error:
+        raise SlurmError(f"cannot read the site profile {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SlurmError(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SlurmError(f"{path}: it is not valid TOML: {error}") from None
+    except ValueError as error:
+        raise SlurmError(f"{path}: {_problem(error) if isinstance(error, ValidationError) else error}") from None
+    if not site.template:
+        return site
+    template = path.expanduser().absolute().parent / Path(site.template).expanduser()
+    if not template.is_file():
+        raise SlurmError(f"{path}: template = {site.template!r}: there is no file {template}")
+    return site.model_copy(update={"template": str(template)})
