@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint reference
 
 install: .venv/installed
 
@@ -21,3 +21,7 @@ lint: install
 
 test: lint
 	$(BIN)/pytest
+
+reference: install
+	printf '# Reference\n\nEvery name and setting, as `fedmast list` prints them. `make reference` writes this page.\n' > docs/reference.md
+	FEDMAST_DATA=/dev/null $(BIN)/fedmast list --markdown >> docs/reference.md

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -69,7 +70,7 @@ class Learner:
 
     def _logits(self, pixels: Tensor) -> Tensor:
         normalised = ((pixels - self._mean) / self._std).contiguous(memory_format=torch.channels_last)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._bf16, cache_enabled=False):
+        with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False) if self._bf16 else nullcontext():
             return self.module(normalised).float()
 
     def _least_batches(self) -> dict[nn.Module, int]:

@@ -73,3 +73,15 @@ def hashes(results):
 
 def states(results):
     return json.loads(call("status", results, "--json").stdout)["runs"]
+
+
+def colour_data(samples=128):
+    """Noise in the shape of CIFAR-10."""
+    import torch
+
+    from fl.data.cache import Dataset, Description, Split
+    from fl.data.catalog import COLOUR, Facts
+
+    generator = torch.Generator().manual_seed(0)
+    split = Split(torch.randint(256, (samples, 32, 32, 3), generator=generator).byte(), torch.arange(samples) % 10)
+    return Dataset(Description(Facts((3, 32, 32), 10, samples), (0.5,) * 3, (0.25,) * 3, COLOUR), split, split, None)

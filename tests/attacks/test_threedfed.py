@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from attacks.threedfed import ThreeDFed, adapt, indicators
+from attacks.threedfed.masks import energies, noise_masks
+from fl.attack import carry_out
+from fl.randomness import Stream
+from fl.weights import Packing, Weights
+from orchestrator.checks.bench import attackers, through_checkpoint, trained
+
+
+@pytest.fixture(scope="module")
+def first_round():
+    attack, state = ThreeDFed(), {}
+    team = attackers(attack, 0, trained()[2])
+    return attack, team, carry_out(attack, team, state), state
+
+
+def test_a_neuron_is_a_row_of_a_weight_or_an_entry_of_a_vector():
+    assert energies(torch.tensor([1.0, -2, 3, 4, -5, 6]), Packing({"w": (2, 2), "b": (2,)})).tolist() == [3, 7, 5, 6]
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_masks_cancel_and_lift_the_quiet_neurons(count):
+    learner, _, change = trained()
+    packing, update = learner.layout.params, change.params
+    masks = noise_masks(update, count, 0.5, packing, Stream.of(0), None)
+    assert masks.sum(0).abs().max() < 1e-6 < masks.abs().mean()
+    quiet = energies(update, packing).argsort()[:100]
+    assert energies(update + masks[0], packing)[quiet].mean() > 10 * energies(update, packing)[quiet].mean()
+
+
+def test_the_backdoor_models_average_to_the_one_that_was_trained(first_round):
+    attack, team, submissions, state = first_round
+    assert [submission.notes["role"] for submission in submissions] == ["backdoor", "backdoor", "decoy"]
+    difference = (submissions[0].update + submissions[1].update) / 2 - attack._backdoor(team[0])[0]
+    assert set((difference.abs() > 1e-6).nonzero()[:, 0].tolist()) == set(state["indicators"][:2])
+    assert not torch.equal(submissions[0].update, submissions[1].update)
+
+
+def test_indicators_are_where_clean_training_has_the_least_gradient(first_round):
+    _, (leader, *_), submissions, state = first_round
+    gradient = leader.learner.gradient(
+        leader.model, *next(leader.learner.batches(leader.samples, leader.recipe(1, 0), Stream.of(1)))
+    )
+    assert (gradient[state["indicators"]].abs() <= gradient.abs().quantile(0.01)).all()
+    assert [s.update[at].item() for s, at in zip(submissions, state["indicators"], strict=True)] == state["marks"]
+
+
+@pytest.mark.parametrize(("value", "mark"), [(-2e-6, -0.2), (0, 0.01), (-1e-9, 0.01)])
+def test_an_indicator_is_enlarged_by_kappa(value, mark):
+    assert indicators.implant(torch.tensor([value], dtype=torch.float32), 0, 1e5) == pytest.approx(mark)
+
+
+def test_a_decoy_is_a_clean_model_with_one_coordinate_pushed_far(first_round):
+    attack, (leader, *_), submissions, _ = first_round
+    clean = leader.train(leader.recipe(2, 0.1), "clean")
+    pushed = (clean.params - (leader.model.params + attack._backdoor(leader)[0])).abs().argmin()
+    away = (leader.model.params + submissions[2].update - clean.params).abs()
+    assert away[pushed] > 1 > 100 * away.median()
+
+
+@pytest.mark.parametrize(
+    ("weights", "fates", "a", "decoys"),
+    [
+        ([0.1, 0.1, 0.1], ["accepted", "accepted", "accepted"], 0.45, 0),
+        ([0.1, 0, 0], ["accepted", "rejected", "rejected"], 0.45, 1),
+        ([0.01, 0, 0.1], ["clipped", "rejected", "accepted"], 0.6, 0),
+        ([0, 0, 0], ["rejected", "rejected", "rejected"], 0.6, 2),
+        ([2, 0.1, 0], ["noise", "noise", "noise"], 0.5, 1),
+    ],
+)
+def test_feedback_tells_acceptance_from_rejection(first_round, weights, fates, a, decoys):
+    attack, team, submissions, state = first_round
+    params = team[0].model.params + sum(w * s.update for w, s in zip(weights, submissions, strict=True))
+    later = [replace(attacker, round=2, model=Weights(params, attacker.model.buffers)) for attacker in team]
+    notes = carry_out(attack, later, through_checkpoint(state))[0].notes
+    for read, role, fate in zip(notes["feedback"], state["roles"], fates, strict=True):
+        # An accepted mask also moves a rejected attacker's indicator a little, which then reads as clipped.
+        assert read == f"{role} {fate}" or (fate == "rejected" and any(weights) and read == f"{role} clipped")
+    assert (notes["a"], notes["decoys"]) == (pytest.approx(a), decoys)
+
+
+@pytest.mark.parametrize(("fate", "a", "decoys"), [("rejected", 0.99, 2), ("accepted", 0.01, 0)])
+def test_adaptation_stays_in_its_bounds(fate, a, decoys):
+    state = {"a": 0.5, "decoys": 1, "roles": ["backdoor", "decoy"]}
+    for _ in range(20):
+        adapt(state, [fate] * 2)
+    assert (state["a"], state["decoys"]) == (a, decoys)
+
+
+@pytest.mark.parametrize(("budget", "decoys"), [(1, 0), (2, 0), (5, 2)])
+def test_two_backdoor_models_come_before_any_decoy(budget, decoys):
+    attack = ThreeDFed(budget=budget, decoys=2, epochs=1)
+    roles = [s.notes["role"] for s in carry_out(attack, attackers(attack, 0, None, samples=8), {})]
+    assert roles == ["backdoor"] * (budget - decoys) + ["decoy"] * decoys
+
+
+def test_at_its_authors_strength_masks_touch_five_rows_of_the_head_and_indicators_the_last_convolution():
+    attack, state = ThreeDFed(budget=2, masks="head", indicators="last-conv"), {}
+    first, second = carry_out(attack, attackers(attack, 0, None), state)
+    differing = trained()[0].layout.params.views(first.update != second.update)
+    assert {name: int(v.flatten(1).any(1).sum()) for name, v in differing.items() if v.any()}.keys() == {
+        "fc.weight",
+        "layer4.1.conv2.weight",
+    }
+    assert (differing["fc.weight"].any(1).sum(), differing["fc.weight"][2].any()) == (5, False)
+    assert differing["layer4.1.conv2.weight"].sum() == 2

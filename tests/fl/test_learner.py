@@ -1,0 +1,222 @@
+import copy
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torchvision.models.resnet import BasicBlock, ResNet
+
+from fl import narrow
+from fl.data.cache import Split
+from fl.learner import Learner
+from fl.model import Model, Network
+from fl.randomness import Stream
+from fl.recipes import Client, Recipe
+from fl.resnet import TinyResNet18
+from fl.trigger import Trigger
+from orchestrator.checks.bench import digits, trained
+from tests.support import colour_data
+
+CPU, STREAM = torch.device("cpu"), Stream.of("test")
+
+
+def colour_learner(device=CPU, precision="fp32"):
+    network = Network(TinyResNet18(), (3, 32, 32), 10)
+    return Learner(network, colour_data(), device, precision), network.random_weights(STREAM)
+
+
+def change(learner, start, recipe, samples):
+    after = learner.train(start, np.arange(samples), recipe, STREAM).to("cpu")
+    return torch.cat(after) - torch.cat(start)
+
+
+def distance(found, expected):
+    return float((found - expected).norm() / expected.norm())
+
+
+def test_the_model_is_the_papers_with_torchvisions_names():
+    network = Network(TinyResNet18(), (3, 32, 32), 10)
+    assert network.layout.params.size == 176_402
+    with torch.device("meta"):
+        assert list(network.module.state_dict()) == list(ResNet(BasicBlock, [2] * 4).state_dict())
+
+
+def test_the_loop_is_torchs_own_sgd_with_clipping_and_cosine_decay():
+    learner, start, _ = trained()
+    recipe = Recipe(2, 0.02, 32, weight_decay=5e-3, label_smoothing=0.05, cosine=True, clip_gradient=1.0)
+    samples, description = np.arange(72), learner.data.description
+    module = TinyResNet18(width=4).build((1, 8, 8), 10)
+    module.load_state_dict(learner.layout.unflatten(start), strict=False)
+    sgd = torch.optim.SGD(module.parameters(), 0.02, momentum=0.9, weight_decay=5e-3)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(sgd, 6)
+    for epoch in range(2):
+        for pixels, labels in learner.batches(samples, recipe, STREAM.sub("epoch", epoch)):
+            sgd.zero_grad()
+            logits = module((pixels - description.mean[0]) / description.std[0])
+            F.cross_entropy(logits, labels, label_smoothing=0.05).backward()
+            nn.utils.clip_grad_norm_(module.parameters(), 1.0)
+            sgd.step()
+            schedule.step()
+    expected = torch.cat(learner.layout.flatten(module.state_dict())) - torch.cat(start)
+    assert distance(change(learner, start, recipe, 72), expected) < 1e-3
+
+
+def test_training_by_single_epochs_equals_training_at_once():
+    learner, start, _ = trained()
+    recipe, samples, velocity = (
+        Recipe(3, 0.02, 32, cosine=True, max_steps=5),
+        np.arange(64),
+        torch.zeros_like(start.params),
+    )
+    weights = start
+    for epoch in range(3):
+        weights = learner.train(weights, samples, recipe, STREAM, only=(epoch, velocity))
+    assert weights.hash() == learner.train(start, samples, recipe, STREAM).hash()
+
+
+@pytest.mark.parametrize("samples", [1, 2, 3, 63, 64, 65, 66])
+def test_no_last_batch_is_too_short_to_train_on_or_wrecks_the_model(samples):
+    learner, start, _ = trained()
+    recipe = Recipe(2, 0.01, 64, patch=Trigger().patch(learner.data.description), poison=0.3)
+    assert 0 < (learner.train(start, np.arange(samples), recipe, STREAM).params - start.params).norm() < 5
+
+
+def test_a_batch_of_one_large_image_uses_its_own_statistics_as_in_plain_torch():
+    learner, start = colour_learner()
+    moved = learner.layout.buffers.views(change(learner, start, Recipe(1, 0.01, 64), 1)[len(start.params) :])
+    assert all(values.any() for values in moved.values())
+
+
+def test_each_batch_gets_the_same_count_of_poison_and_a_shorter_one_is_all_poison():
+    learner, _, _ = trained()
+    patch = Trigger(target=3).patch(learner.data.description)
+    samples = np.flatnonzero(learner.labels != 3)
+    for size, counts in ((64 + 30, [20, 20]), (64 + 7, [20, 7])):
+        batches = list(learner.batches(samples[:size], Recipe(1, 0, 64, patch=patch, poison=20 / 64), STREAM))
+        assert [int((labels == 3).sum()) for _, labels in batches] == counts
+        assert all(torch.equal((x[:, 0, -2:, -2:] == 1).all((1, 2)), labels == 3) for x, labels in batches)
+
+
+def test_the_trigger_goes_on_after_augmentation():
+    learner, _ = colour_learner()
+    patch = Trigger().patch(learner.data.description)
+    pixels, _ = next(learner.batches(np.arange(16), Recipe(1, 0, 16, patch=patch, poison=1), STREAM))
+    assert torch.equal(pixels[:, :, 24:, 24:], torch.tensor([1, 0.5, 0])[:, None, None].expand(16, 3, 8, 8))
+
+
+def test_a_client_draws_each_of_its_epochs_and_rates():
+    recipes = [Client().draw(STREAM.sub(n)) for n in range(200)]
+    assert {(r.epochs, r.lr) for r in recipes} == {(e, lr) for e in (1, 2, 3) for lr in (0.003, 0.004, 0.005)}
+
+
+class Reader(Model):
+    """Answers with the number in an image's first pixel or, if that is set, always with one class."""
+
+    always: int | None = None
+
+    def build(self, shape, classes):
+        class Module(nn.Linear):
+            def forward(module, x):
+                seen = (x[:, 0, 0, 0] * 255).round().long()
+                return F.one_hot(seen if self.always is None else seen * 0 + self.always, classes).float()
+
+        return Module(1, 1)
+
+    def stage(self, parameter):
+        return "head"
+
+
+@pytest.mark.parametrize(("model", "mta", "asr"), [(Reader(), 1, 0), (Reader(always=2), 0.1, 1)])
+def test_asr_is_0_for_a_perfect_classifier_and_1_for_one_that_always_says_the_target(model, mta, asr):
+    labels = torch.arange(100) % 10
+    split = Split(labels.byte()[:, None, None, None].expand(100, 8, 8, 1), labels)
+    data = replace(digits(), test=split, description=replace(digits().description, mean=(0.0,), std=(1.0,)))
+    network = Network(model, (1, 8, 8), 10)
+    tally = Learner(network, data, CPU).evaluate(
+        network.random_weights(STREAM), slice(None), Trigger().patch(data.description)
+    )
+    assert (tally.correct / tally.images, tally.triggered, tally.fooled / tally.triggered) == (mta, 90, asr)
+
+
+def test_folded_batch_norm_gives_the_plain_logits():
+    learner, start = colour_learner()
+    weights, pixels = learner.train(start, np.arange(64), Recipe(1, 0.05, 32), STREAM), torch.rand(32, 3, 32, 32)
+    found, ours = learner.predict(weights, pixels), copy.deepcopy(learner.module)
+    x = ours.bn1(ours.conv1((pixels - 0.5) / 0.25)).relu()
+    for block in [*ours.layer1, *ours.layer2, *ours.layer3, *ours.layer4]:
+        block.relu = nn.ReLU()
+        x = BasicBlock.forward(block, x)
+    torch.testing.assert_close(found, ours.fc(x.mean((2, 3))).detach(), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "side"), [(3, 8, 32), (8, 8, 16), (4, 4, 8), (1, 8, 28)])
+def test_the_narrow_path_gives_the_plain_values_gradients_and_statistics(inputs, outputs, side):
+    torch.manual_seed(0)
+    fast = nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs)).double()
+    nn.init.normal_(fast[1].weight), nn.init.normal_(fast[1].bias)
+    plain, x = copy.deepcopy(fast), (torch.randn(8, inputs, side, side).double() + 2).requires_grad_()
+    incoming = torch.randn(8, outputs, side, side).double()
+
+    def results(y, layers):
+        return [y, *torch.autograd.grad(y, [x, *layers.parameters()], incoming), *list(layers.buffers())[:2]]
+
+    torch.testing.assert_close(results(narrow.train(*fast, x), fast), results(plain(x), plain))
+
+
+@pytest.mark.parametrize(("precision", "rounding"), [("fp32", 0.01), ("bf16", 0.3)])
+def test_the_fast_path_is_as_near_the_exact_gradient_as_the_plain_one(monkeypatch, precision, rounding):
+    learner, start = colour_learner(precision=precision)
+    pixels, labels = next(learner.batches(np.arange(64), Recipe(1, 0, 64), STREAM))
+    found = {}
+    for fast in (True, False):
+        monkeypatch.setattr(narrow, "_WIDE", fast)
+        found[fast] = learner.gradient(start, pixels, labels)
+    module = copy.deepcopy(learner.module).double()
+    F.cross_entropy(module((pixels.double() - 0.5) / 0.25), labels).backward()
+    exact = learner.layout.params.flatten({name: p.grad for name, p in module.named_parameters()})
+    assert not torch.equal(found[True], found[False])
+    assert distance(found[True], exact) < min(rounding, 1.5 * distance(found[False], exact) + 1e-3)
+
+
+def busy_recipe(learner):
+    return Recipe(
+        2,
+        0.001,
+        32,
+        weight_decay=1e-3,
+        cosine=True,
+        patch=Trigger().patch(learner.data.description),
+        poison=0.2,
+        loss=lambda entropy, update: entropy + update.square().sum(),
+        mask=torch.ones(learner.layout.params.size, device=learner.device),
+        clip_gradient=5,
+        project=lambda update: update / 2,
+    )
+
+
+def test_the_loop_keeps_to_its_device_and_reads_nothing_back():
+    # A meta tensor has no values to read, and like a CUDA tensor it cannot be combined with one on the host.
+    learner, start = colour_learner(torch.device("meta"))
+
+    class OneDevice(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            devices = {a.device.type for a in args if isinstance(a, torch.Tensor) and a.dim()}
+            assert len(devices) <= 1 or operation is torch.ops.aten.copy_.default, operation
+            return operation(*args, **kwargs or {})
+
+    with OneDevice():
+        assert learner.train(start, np.arange(33), replace(busy_recipe(learner), epochs=1), STREAM).params.is_meta
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+def test_a_gpu_gives_the_cpus_update_and_counts_to_rounding():
+    torch.backends.cudnn.allow_tf32 = False
+    (host, start), (gpu, _) = colour_learner(), colour_learner(torch.device("cuda"))
+    assert distance(change(gpu, start, busy_recipe(gpu), 70), change(host, start, busy_recipe(host), 70)) < 0.02
+    patch = Trigger().patch(host.data.description)
+    assert math.isclose(*(learner.evaluate(start, slice(None), patch).loss for learner in (gpu, host)), rel_tol=1e-4)

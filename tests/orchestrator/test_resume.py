@@ -1,0 +1,200 @@
+"""What a run stores, and what comes of it. These use `--no-ray`, which runs the same code."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from safetensors.torch import load_file
+
+from fedmast.columns import FEATURES
+from fl.data import cache
+from fl.model import Network
+from fl.resnet import TinyResNet18
+from grids import catalog
+from orchestrator.engine.aggregator import AggregatorActor
+from orchestrator.engine.pretraining import Pretrainer
+from orchestrator.engine.server import Server
+from tests.support import TINY, call, column, hashes, states
+
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
+BRIEF = """
+[attack.neurotoxin]
+epochs = 2
+[attack.lga]
+epochs = 2
+[attack.bc-layers]
+proxies = 2
+[attack.covert-layers]
+proxies = 2
+"""
+
+
+def run(folder, text, *options, out="results", status=0):
+    (folder / "grid.toml").write_text(TINY + text)
+    done = call("run", folder / "grid.toml", "--no-ray", "--out", folder / out, *options)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def results_of(folder):
+    """All but the timings, as text, in which NaN equals NaN."""
+    tables = {path.relative_to(folder): pq.read_table(path).to_pydict() for path in folder.glob("runs/*/*.parquet")}
+    return {
+        path: repr(sorted((k, v) for k, v in table.items() if "seconds" not in k)) for path, table in tables.items()
+    }
+
+
+def test_every_attack_and_defense_resumes_after_every_round_to_the_same_rows(tmp_path, monkeypatch):
+    attacks, defenses = list(catalog.BUILT_IN["attack"]), list(catalog.BUILT_IN["defense"])
+    pairs = [(attacks[n % len(attacks)], defenses[n % len(defenses)]) for n in range(max(len(attacks), len(defenses)))]
+    grid = BRIEF + "".join(f"[[matrix]]\nattack = '{a}'\ndefense = '{d}'\nclients_per_round = 7\n" for a, d in pairs)
+    monkeypatch.setenv("FEDMAST_DATA", str(tmp_path / "first cache"))
+    run(tmp_path, grid, out="unbroken")
+
+    def step_and_restart(actor, *updates):
+        work = actor._open
+        work.step(*updates)
+        work.commit(now=True)
+        return actor.open(work.checkpoints.task, work.checkpoints.claim)
+
+    monkeypatch.setenv("FEDMAST_DATA", str(tmp_path / "second cache"))
+    monkeypatch.setattr(AggregatorActor, "step", step_and_restart, raising=False)
+    run(tmp_path, grid, out="restarted")
+    assert results_of(tmp_path / "restarted") == results_of(tmp_path / "unbroken")
+    assert len(hashes(tmp_path / "unbroken")) == len(pairs)
+    notes = {
+        key
+        for run in column(tmp_path / "unbroken", "updates", "notes").values()
+        for text in run
+        for key in json.loads(text or "{}")
+    }
+    assert notes >= {"critical_layers", "relaxation", "feedback"}
+
+
+def fail_in(monkeypatch, kind, counter, count):
+    step = kind.step
+
+    def failing(self, *updates):
+        if getattr(self, counter) == count:
+            raise RuntimeError("broke")
+        return step(self, *updates)
+
+    monkeypatch.setattr(kind, "step", failing)
+
+
+def test_pretraining_that_failed_fails_its_runs_and_later_resumes_to_the_same_model(tmp_path, monkeypatch):
+    run(tmp_path, "", out="unbroken")
+    monkeypatch.setenv("FEDMAST_DATA", str(tmp_path / "cache"))
+    with monkeypatch.context() as patch:
+        fail_in(patch, Pretrainer, "epoch", 1)
+        run(tmp_path, "", status=1)
+    assert states(tmp_path / "results")[0]["cause"].endswith("which failed: RuntimeError: broke")
+    assert "after 1 of 2" in run(tmp_path, "").stderr
+    assert hashes(tmp_path / "results") == hashes(tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize(
+    "name", ["checkpoint.safetensors", "rounds.parquet", "updates.parquet", "state.json", "config.json"]
+)
+def test_a_damaged_file_is_named_and_the_run_redone(tmp_path, monkeypatch, name):
+    run(tmp_path, "", out="unbroken")
+    with monkeypatch.context() as patch:
+        if name.startswith("checkpoint"):
+            fail_in(patch, Server, "round", 2)
+        run(tmp_path, "", status=int(name.startswith("checkpoint")))
+    (path,) = tmp_path.glob(f"results/runs/*/{name}")
+    os.truncate(path, path.stat().st_size // 2)
+    assert f"{path} is damaged" in run(tmp_path, "").stderr
+    assert results_of(tmp_path / "results") == results_of(tmp_path / "unbroken")
+
+
+PLUG_INS = """
+import torch
+from attacks.badnets import BadNets
+from fl.attack import Submission
+from fl.defenses.fedavg import FedAvg
+
+class NotFinite(BadNets):
+    def craft(self, attacker):
+        return Submission(attacker.model.params * torch.nan, attacker.model.buffers)
+
+class Raises(FedAvg):
+    def aggregate(self, round, state):
+        raise ValueError("no [bold]luck")
+"""
+
+
+def test_a_failed_run_is_recorded_the_rest_go_on_and_tries_are_bounded(tmp_path):
+    (tmp_path / "mine.py").write_text(PLUG_INS)
+    grid = "[matrix]\ndefense = ['mine.py:Raises', 'fedavg']"
+    assert "ValueError: no [bold]luck" in run(tmp_path, grid, status=1).stderr
+    assert [(each["state"], each["cause"]) for each in states(tmp_path / "results")] == [
+        ("failed", "ValueError: no [bold]luck"),
+        ("done", None),
+    ]
+    assert "line 13, in aggregate" in next(tmp_path.glob("results/runs/*/error.txt")).read_text()
+    assert ["--retry-failed" in run(tmp_path, grid, status=1).stderr for _ in range(3)] == [False, False, True]
+    assert "error.txt" in run(tmp_path, grid, "--retry-failed", status=1).stderr
+
+
+def test_updates_that_are_not_finite_are_recorded_without_features_under_any_defense(tmp_path):
+    (tmp_path / "mine.py").write_text(PLUG_INS)
+    run(tmp_path, "[matrix]\nattack = 'mine.py:NotFinite'\ndefense = ['fedavg', 'fedmast']")
+    for path in tmp_path.glob("results/runs/*/updates.parquet"):
+        for row in pq.read_table(path).to_pylist():
+            bad = row["malicious"]
+            assert [row[name] is None for name in FEATURES] == [bad] * 32
+            assert (row["reason"] == "non-finite") == bad
+            assert not (bad and row["selected"])
+    assert all(0 < mta <= 1 for each in column(tmp_path / "results", "rounds", "mta").values() for mta in each)
+
+
+def test_a_finished_run_keeps_its_final_model_which_can_start_another(tmp_path):
+    run(tmp_path, "")
+    ((run_id, first),) = hashes(tmp_path / "results").items()
+    model = tmp_path / "results/runs" / run_id / "model.safetensors"
+    assert Network(TinyResNet18(width=2), (1, 8, 8), 10).layout.flatten(load_file(model)).hash() == first[-1]
+    run(tmp_path, "", "--set", f"init={model}", out="next")
+    assert next(iter(hashes(tmp_path / "next").values()))[0] == first[-1]
+    stored = json.loads((model.parent / "config.json").read_text())
+    assert (stored["format"], stored["fingerprint"]) == (1, cache.describe("digits").fingerprint)
+    assert stored["environments"][0].keys() >= {"fedmast", "torch", "cpu", "device"}
+
+
+def test_a_recorded_history_can_be_named_as_a_file_and_gives_the_same_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDMAST_DATA", str(tmp_path / "cache"))
+    frozen = ["--set", "defense.fedmast.history_rounds=14", "--set", "defense.fedmast.baseline=server-trained", "--set"]
+    run(tmp_path, "", *frozen, "defense.fedmast.history=frozen")
+    (history,) = tmp_path.glob("cache/shared/*/*/history.json")
+    run(tmp_path, "", *frozen, f"defense.fedmast.history={history}", out="named")
+    assert list(hashes(tmp_path / "named").values()) == list(hashes(tmp_path / "results").values())
+    history.write_text(history.read_text().replace(cache.describe("digits").fingerprint, "other"))
+    assert (
+        "another data fingerprint" in run(tmp_path, "", *frozen, f"defense.fedmast.history={history}", status=2).stderr
+    )
+
+
+def test_results_are_never_mixed_with_those_of_other_data(tmp_path):
+    run(tmp_path, "")
+    (config,) = tmp_path.glob("results/runs/*/config.json")
+    config.write_text(config.read_text().replace(cache.describe("digits").fingerprint, "0" * 16))
+    assert "was run on other data" in run(tmp_path, "", status=2).stderr
+
+
+def test_a_gpu_that_is_allocated_but_unusable_is_an_error_unless_the_cpu_is_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-0000,MIG-1111")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    assert "--device cpu" in run(tmp_path, "", status=2).stderr
+    assert not (tmp_path / "results").exists()
+    run(tmp_path, "", "--device", "cpu")
+
+
+def test_the_documented_plug_in_example_runs(tmp_path):
+    shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
+    done = call("run", tmp_path / "mine.toml", "--no-ray", "--out", tmp_path / "results")
+    assert done.returncode == 0, done.stderr
+    assert all(name in done.stdout for name in ("strict", "MyAttack"))
+    assert sum("strikes" in pq.read_schema(path).names for path in tmp_path.glob("results/runs/*/updates.parquet")) == 2
