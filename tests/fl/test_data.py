@@ -99,7 +99,10 @@ def test_fetch_asks_the_hub_for_the_pinned_files_and_decodes_them(tmp_path, monk
     data = cache.load("cifar10")
     assert asked == [("uoft-cs/cifar10", "dataset", "0b27149")] * 2
     np.testing.assert_array_equal(data.train.images, noise(10, 32, 32, 3))
-    assert (data.description.mean, os.listdir(tmp_path / "cache")) == ((0.4914, 0.4822, 0.4465), ["datasets"])
+    assert (data.description.mean, [p.name for p in (tmp_path / "cache").iterdir()]) == (
+        (0.4914, 0.4822, 0.4465),
+        ["datasets"],
+    )
 
 
 def test_a_failed_download_says_how_to_import_instead(monkeypatch):

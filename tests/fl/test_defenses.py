@@ -1,4 +1,4 @@
-"""Each baseline on a case that is small enough to work by hand. tests/orchestrator/test_checks.py has their properties."""
+"""Each baseline on a case worked by hand. tests/orchestrator/test_checks.py has their properties."""
 
 import dataclasses
 

@@ -79,9 +79,9 @@ def test_runs_share_one_pretrained_model_and_a_history_for_each_federation(tmp_p
     "spelling",
     [
         "\ufeff[run]\r\ndataset = 'digits'\r\nalpha = 1\r\nattack = 'bc-layers'\r\nclient.epochs = 2\r\n",
-        "[RUN]\nDataset = 'Digits'\nAlpha = 1.0\nAttack = 'BC_Layers'\nClients-Per-Round = 10\n[RUN.Client]\nEPOCHS = [2]",
+        "[RUN]\nDataset = 'Digits'\nAlpha = 1.0\nAttack='BC_Layers'\nClients-Per-Round=10\n[RUN.Client]\nEPOCHS = [2]",
         "[matrix]\ndataset = ['digits']\nalpha = [1, 1.0]\nattack = 'bc_layers'\nbudget = 1\nclient.epochs = [[2]]",
-        "[[matrix]]\ndataset = 'digits'\nalpha = 1\nattack = 'bc-layers'\n'client.epochs' = 2\nimage_size = 8\n" * 2,
+        "[[matrix]]\ndataset = 'digits'\nalpha=1\nattack='bc-layers'\n'client.epochs'=2\nimage_size=8\n" * 2,
         "[run]\ndataset='digits'\nalpha=1\nattack='mine'\nclient={epochs=2}\n[attack.Mine]\nUse='bc-layers'\nmix=1",
     ],
 )
@@ -292,7 +292,8 @@ def test_every_preset_plans_without_data_and_is_the_same_once_written_out(tmp_pa
     monkeypatch.chdir(tmp_path)
     assert [call("init", preset).returncode for _ in range(2)] == [0, 2]
     planned = json.loads(call("plan", f"{preset}.toml", "--json").stdout)["runs"]
-    assert [run["id"] for run in planned] == ids(found := plan(preset).runs)
+    found = plan(preset).runs
+    assert [run["id"] for run in planned] == ids(found)
     assert [path.name for path in tmp_path.iterdir()] == [f"{preset}.toml"]
     for run in found[:20]:
         assert (

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import venv
@@ -42,7 +41,7 @@ def test_replay_refuses_bad_input_and_writes_nothing(tmp_path, monkeypatch, chan
     monkeypatch.chdir(tmp_path)
     pq.write_table(change(pq.read_table(VECTORS / "clean-rolling.parquet")), "in.parquet")
     done = call("replay", "in.parquet", "--out", "out.parquet", *options)
-    assert (done.returncode, message in done.stderr, os.listdir()) == (2, True, ["in.parquet"]), done.stderr
+    assert (done.returncode, message in done.stderr, len([*tmp_path.iterdir()])) == (2, True, 1), done.stderr
 
 
 def test_list_shows_a_components_or_a_plug_ins_settings():

@@ -1,0 +1,46 @@
+"""Memory, as the proportional set size of the command and all its processes."""
+
+import json
+from pathlib import Path
+
+import psutil
+
+from benchmarks.harness import Bench, family
+from fl.data import cache
+
+_TINY = "dataset = 'digits'\ninit = 'random'\nclients = 100\nclient.epochs = 1\n"
+
+
+def _megabytes(process: psutil.Process) -> float:
+    return sum(each.memory_full_info().pss for each in family(process)) / 2**20
+
+
+def _growth(bench: Bench, name: str, text: str, rounds: int) -> None:
+    """At a quarter and at nine tenths of all the grid's `rounds`."""
+    marks = [rounds // 4, rounds * 9 // 10]
+
+    def watch(process: psutil.Process, out: Path) -> None:
+        done = sum(json.loads(path.read_text())["round"] for path in out.glob("runs/*/state.json"))
+        if marks and done >= marks[0]:
+            print(f"{name}, after {done} rounds: {_megabytes(process):.0f} MiB in {len(family(process))} processes")
+            del marks[0]
+
+    bench.run(bench.grid(name.replace(" ", "-"), _TINY + text), watch=watch)
+
+
+def memory(bench: Bench) -> None:
+    _growth(bench, "one run", "rounds = 200", 200)
+    _growth(bench, "50 runs", f"rounds = 4\nseed = {list(range(50))}", 200)
+    data = cache.path_of(bench.dataset)
+    for clients in (100, 1000):
+        samples: list[tuple[float, float]] = []
+
+        def watch(process: psutil.Process, out: Path, samples: list[tuple[float, float]] = samples) -> None:
+            maps = [m for each in family(process) for m in each.memory_maps() if m.path == str(data)]
+            samples.append((_megabytes(process), sum(m.pss for m in maps) / 2**20))
+
+        bench.run(bench.grid(f"clients-{clients}", f"rounds = 2\nclients = {clients}"), watch=watch)
+        total, mapped = map(max, zip(*samples, strict=True))
+        print(
+            f"{clients} clients: at most {total:.0f} MiB, {mapped:.0f} of it the {data.stat().st_size >> 20} MiB data set"
+        )
