@@ -124,7 +124,8 @@ def peers() -> list[Peer]:
         return []
     listed = _run("sinfo", "--noheader", "--all", "--Node", f"--nodes={os.environ['SLURM_JOB_NODELIST']}", "-o%N %o")
     addresses = dict(line.split() for line in listed.splitlines())
-    step = ["srun", "--overlap", "--nodes=1", "--ntasks=1", "--cpu-bind=none", "--mpi=none", "--export=ALL"]
+    step = ["srun", "--quiet", "--overlap", "--nodes=1", "--ntasks=1", "--cpu-bind=none", "--mpi=none"]
+    step.append("--export=ALL")
     if cpus := os.environ.get("SLURM_CPUS_PER_TASK"):
         step.append(f"--cpus-per-task={cpus}")
     here = os.environ["SLURMD_NODENAME"]

@@ -69,9 +69,9 @@ def _memory(text: str) -> str:
 
 
 def _gpus(text: str) -> str:
-    if not re.fullmatch(r"([\w.-]+:)?\d+", text, re.ASCII):
+    if not re.fullmatch(r"([\w.-]+:)?\d+", text := text.removeprefix("gpu:"), re.ASCII):
         raise ValueError('it must be a count, or a type and a count such as "a100:2"')
-    return text.removeprefix("gpu:")
+    return text
 
 
 def _options(given: dict[str, Any]) -> dict[str, str | bool]:
@@ -81,6 +81,8 @@ def _options(given: dict[str, Any]) -> dict[str, str | bool]:
         try:
             if not re.fullmatch(r"[a-z][a-z-]+", name):
                 raise ValueError("it must be the long name of an sbatch option")
+            if name.replace("-", "_") in Site.model_fields.keys() - {*OPTION_OF.values(), "gpus"}:
+                raise ValueError("it is a key of the profile itself; move it above the first [table]")
             if name in RESERVED:
                 raise ValueError("fedmast sets that option itself, or cannot work with it")
             if not isinstance(value := _text(value), str | bool):
@@ -96,6 +98,7 @@ def _options(given: dict[str, Any]) -> dict[str, str | bool]:
 
 
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_text), AfterValidator(one_line)]
+Count = Annotated[int, Field(ge=1, strict=False), BeforeValidator(lambda v: str(v) if isinstance(v, bool) else v)]
 Options = Annotated[dict[str, Any], AfterValidator(_options)]
 
 
@@ -108,16 +111,16 @@ class Site(BaseModel):
     account: Text | None = None
     time: Annotated[Text, AfterValidator(_time)] | None = None
     """Of one stay on the nodes. A job that needs longer requeues itself."""
-    nodes: int | None = Field(None, ge=1)
+    nodes: Count | None = None
     """Of the job in `cluster` mode. In `array` mode it stands in for `max_parallel`."""
-    cpus: int | None = Field(None, ge=1)
+    cpus: Count | None = None
     """On each node. Unset: 4, unless `sbatch` asks for cores in another way."""
     gpus: Annotated[Text, AfterValidator(_gpus)] | None = None
     """On each node."""
     memory: Annotated[Text, AfterValidator(_memory)] | None = None
     """On each node."""
     mode: Annotated[Literal["array", "cluster"], BeforeValidator(lambda mode: str(mode).strip().lower())] = "array"
-    max_parallel: int | None = Field(None, ge=1)
+    max_parallel: Count | None = None
     """Array tasks. Unset: `nodes`, or else 4."""
     setup: Annotated[list[str], BeforeValidator(lambda lines: [lines] if isinstance(lines, str) else lines)] = []
     """Shell lines that each job runs first."""

@@ -91,7 +91,7 @@ class RayActor:
             if not (cause := getattr(error, "cause", None)):
                 raise ActorLostError(f"an actor was lost ({type(error).__name__})") from None
             if isinstance(cause, ray.exceptions.RayError):
-                raise InputLostError(f"data was lost with its node ({type(cause).__name__})") from None
+                raise InputLostError(f"an actor could not get its input ({type(cause).__name__})") from None
             raise WorkError(type(cause).__name__, str(cause), str(error)) from None
         if isinstance(value, WorkError):
             raise value

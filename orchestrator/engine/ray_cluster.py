@@ -32,6 +32,8 @@ _QUIET = {
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_DISABLE_IMPORT_WARNING": "1",
+    "RAY_COLOR_PREFIX": "0",
+    "RAY_IGNORE_UNHANDLED_ERRORS": "1",  # a call's error is in both of its results, and we read it from the first
     # Else Ray finds its own address by connecting toward a public DNS server. Where it needs one, we give it.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     **_ONE_THREAD,

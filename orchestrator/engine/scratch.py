@@ -1,13 +1,22 @@
-"""The folder for Ray's sockets, logs and home."""
+"""The folder for Ray's sockets, logs and home, which is removed however its owner ends.
+
+A janitor process waits for the owner to be killed. If it is killed too, as at the end of a Slurm job, the next
+owner on that machine sweeps up.
+"""
 
 import fcntl
 import os
 import shutil
 import socket
+import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 _LONGEST_FOLDER = 36
 """Ray's sockets lie some 70 bytes below its folder, and a socket's path has at most 107."""
@@ -28,6 +37,19 @@ def _sweep(parent: Path) -> None:
                     shutil.rmtree(folder)
 
 
+def _clean_up_after_owner(folder: Path) -> None:
+    """Ray's agents would outlive their node by a minute, trying to report its death."""
+    sys.stdin.read()
+    ours = {"cwd": str(folder.resolve()), "exe": psutil.Process().exe()}
+    for process in psutil.process_iter(list(ours)):
+        if process.info == ours:
+            with suppress(psutil.Error):
+                process.kill()
+    for _ in range(3):  # dying processes may still write their logs
+        time.sleep(0.2)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 @contextmanager
 def private_folder() -> Iterator[Path]:
     """A short path that only this user can enter."""
@@ -35,6 +57,8 @@ def private_folder() -> Iterator[Path]:
     parent = parent if len(os.fsencode(parent)) + 12 <= _LONGEST_FOLDER else Path("/tmp")
     _sweep(parent)
     folder = Path(tempfile.mkdtemp(prefix="fm-", dir=parent))
+    command = [sys.executable, "-P", "-m", __name__, folder]
+    janitor = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
     try:
         with (folder / ".held").open("w") as lock:
             with suppress(OSError):  # where there are no locks, the folder is never swept
@@ -43,3 +67,9 @@ def private_folder() -> Iterator[Path]:
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+        janitor.kill()
+        janitor.communicate()
+
+
+if __name__ == "__main__":
+    _clean_up_after_owner(Path(sys.argv[1]))

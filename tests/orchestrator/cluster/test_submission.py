@@ -1,0 +1,199 @@
+"""What goes into a real Slurm's queue. The jobs wait in a closed partition, and some are then run in this process."""
+
+import json
+import os
+import signal
+import subprocess
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from orchestrator.cluster import worker
+from orchestrator.engine import execution
+from orchestrator.store import claims
+from orchestrator.store.claims import Claim
+from slurm import commands
+from tests.orchestrator.cluster.support import state_set, succeed, write_grid, write_site
+from tests.support import COMMAND, call, states
+
+pytestmark = pytest.mark.slurm
+CLOSED = 'partition = "closed"\n'
+ONE_RUN = 'defense = "fedavg"\ninit = "random"\n'
+
+
+@pytest.fixture
+def submit(slurm, tmp_path):
+    def submitted(matrix, *more, site=CLOSED):
+        return call("submit", write_grid(tmp_path, matrix), "--site", write_site(site), *more)
+
+    return submitted
+
+
+@pytest.fixture
+def run_job(slurm, monkeypatch):
+    """Does the newest job of a stage here, without Ray, as if Slurm had started it."""
+    monkeypatch.setattr(execution, "Options", partial(execution.Options, ray=False))
+
+    def ran(stage):
+        id, name = slurm.queue(stage, "%i %j")[-1].split()
+        with monkeypatch.context() as patch:
+            patch.setenv("SLURM_JOB_ID", id)
+            patch.setenv("SLURM_JOB_NAME", name)
+            return call("job", f"results/jobs/{name}.json")
+
+    return ran
+
+
+def sizes(slurm):
+    return [len(slurm.queue(stage)) for stage in ("shared", "runs", "tables")]
+
+
+def test_2500_runs_go_in_under_a_max_array_size_of_10_and_only_once(slurm, submit):
+    matrix = f'defense = "fedavg"\n"pretrain.seed" = 1\nseed = {list(range(2500))}'
+    assert "2,500 submitted" in submit(matrix, site=CLOSED + "max_parallel = 50").stdout
+    assert sizes(slurm) == [1, 10, 1]
+    assert [run["state"] for run in states("results")] == ["queued"] * 2500
+    assert "2,500 under way" in submit(matrix).stdout
+    assert sizes(slurm) == [1, 10, 1]
+    succeed("cancel")
+    assert (slurm.queue(), state_set("results")) == ([], {"pending"})
+
+
+def test_two_submissions_at_once_queue_the_grid_once(slurm, tmp_path):
+    command = [*COMMAND, "submit", write_grid(tmp_path, ONE_RUN), "--site", write_site(CLOSED)]
+    assert [process.wait() for process in [subprocess.Popen(command) for _ in range(2)]] == [0, 0]
+    assert sizes(slurm) == [0, 1, 1]
+
+
+def test_new_runs_are_added_within_max_parallel_and_the_tables_wait_for_all(slurm, submit):
+    site = CLOSED + "max_parallel = 2"
+    submit(ONE_RUN + "seed = [0, 1]", site=site)
+    assert "2 under way, 1 submitted" in submit(ONE_RUN + "seed = [0, 1, 2]", site=site).stdout
+    jobs = dict(line.split() for line in slurm.queue("runs", "%F %E"))
+    first, second = sorted(jobs, key=int)
+    assert f"afterany:{first}" in jobs[second]
+    assert all(f"afterany:{job}" in slurm.queue("tables", "%E")[-1] for job in jobs)
+
+
+def test_a_refusal_has_slurms_words_and_leaves_the_runs_pending(slurm, submit):
+    refused = submit(ONE_RUN, site='partition = "absent"')
+    assert refused.returncode == 2
+    assert "Invalid partition name specified" in refused.stderr and "Nothing was queued" in refused.stderr
+    assert state_set("results") == {"pending"}
+
+
+def test_a_refusal_halfway_says_what_went_in_and_repeating_adds_only_the_rest(slurm, submit):
+    matrix = 'defense = "fedavg"\n"pretrain.seed" = 2'
+    refused = submit(matrix, site=CLOSED + '[tables]\npartition = "absent"')
+    assert refused.returncode == 2
+    assert f"Queued before it: job {', '.join(slurm.queue())}." in refused.stderr
+    assert state_set("results") == {"queued"}
+    assert submit(matrix).returncode == 0
+    assert sizes(slurm) == [1, 1, 1]
+
+
+def test_missing_data_is_found_before_anything_is_queued_or_written(slurm, submit):
+    refused = submit(ONE_RUN + 'dataset = "cifar10"')
+    assert refused.returncode == 2 and "fedmast data fetch cifar10" in refused.stderr
+    assert not slurm.queue() and not Path("results").exists()
+
+
+def test_the_profile_outranks_the_environment_and_its_text_stays_text(slurm, submit, monkeypatch):
+    monkeypatch.setenv("SBATCH_PARTITION", "absent")
+    monkeypatch.setenv("SBATCH_TIMELIMIT", "7")
+    comment = "a b'c\"d \\ $HOME %j #e"
+    assert submit(ONE_RUN, site=f"{CLOSED}time = 5\n[sbatch]\ncomment = {json.dumps(comment)}").returncode == 0
+    assert slurm.queue("runs", "%l %k") == [f"5:00 {comment}"]
+    monkeypatch.setenv("SQUEUE_STATES", "RUNNING")
+    assert state_set("results") == {"queued"}
+
+
+def test_runs_do_not_go_ahead_without_the_output_of_their_shared_job(slurm, submit, run_job):
+    matrix = 'defense = "fedavg"\n"pretrain.seed" = 3'
+    submit(matrix)
+    ended = run_job("runs")
+    assert ended.returncode == 1 and "1 runs lack their shared work" in ended.stderr
+    slurm.run("scancel", *slurm.queue("shared"))
+    assert state_set("results") == {"pending"}
+    assert "1 submitted" in submit(matrix).stdout
+    assert len(slurm.queue("shared")) == 1
+
+
+def test_shared_work_that_fails_takes_only_its_own_runs_with_it(slurm, submit, run_job):
+    submit('defense = "fedavg"\n"pretrain.lr" = [0.04, 1e30]', site=CLOSED + "max_parallel = 1")
+    assert run_job("shared").returncode == 0
+    run_job("runs")
+    outcome = {run["state"]: run["cause"] for run in states("results")}
+    assert outcome.keys() == {"done", "failed"} and "pretraining diverged" in outcome["failed"]
+
+
+def test_a_run_that_always_fails_is_tried_three_times_and_once_more_on_request(slurm, submit, run_job):
+    matrix = ONE_RUN + 'attack = "mine.py:Broken"'
+
+    def tries(tasks):
+        count = sum("see results" in run_job("runs").stderr.replace(f"{Path.cwd()}/", "") for _ in range(tasks))
+        succeed("cancel")
+        return count
+
+    submit(matrix)
+    assert tries(5) == 3
+    (run,) = states("results")
+    assert (run["state"], run["cause"]) == ("failed", "ValueError: it always fails")
+    assert 'raise ValueError("it always fails")' in succeed("logs", "--run", run["id"][:6])
+    again = submit(matrix)
+    assert again.returncode == 1 and "--retry-failed" in again.stdout and not slurm.queue("runs")
+    submit(matrix, "--retry-failed")
+    assert state_set("results") == {"queued"}
+    assert tries(3) == 1
+
+
+def test_a_job_takes_over_a_run_whose_owner_on_another_machine_turns_out_dead(submit, run_job, monkeypatch):
+    submit(ONE_RUN)
+    with monkeypatch.context() as patch:
+        patch.setattr(claims, "_machine", lambda: "elsewhere")
+        claim = Claim.take(Path("results/runs", states("results")[0]["id"]))
+    os.utime(claim.path, (almost_expired := claim.last_beat() - claims.LEASE + 3, almost_expired))
+    assert state_set("results") == {"running"}
+    assert run_job("runs").returncode == 0
+    assert state_set("results") == {"done"}
+
+
+def test_requeues_without_progress_are_bounded_and_status_says_so(submit, run_job, monkeypatch):
+    submit(ONE_RUN)
+    requeued = []
+    monkeypatch.setattr(worker.Worker, "_execute", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    monkeypatch.setattr(commands, "requeue", requeued.append)
+    with monkeypatch.context() as patch:
+        waiting = commands.squeue
+        patch.setattr(commands, "squeue", lambda names: [each._replace(state="RUNNING") for each in waiting(names)])
+        assert [run_job("runs").returncode for _ in range(3)] == [1, 1, 2]
+    assert len(requeued) == 2
+    assert "no progress in 3 stays" in succeed("status")
+
+
+def test_a_job_that_is_no_longer_running_does_not_requeue_itself(submit, run_job, monkeypatch):
+    submit(ONE_RUN)
+    monkeypatch.setattr(worker.Worker, "_execute", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    ended = run_job("runs")
+    assert "The time limit is near" in ended.stderr and "Requeueing" not in ended.stderr
+
+
+def test_gpus_that_cannot_be_used_end_the_job_and_status_says_why(submit, run_job, monkeypatch):
+    submit(ONE_RUN)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    assert run_job("runs").returncode == 2
+    assert "--device cpu" in succeed("status")
+
+
+def test_a_damaged_result_is_named_and_submitted_again(slurm, submit, run_job):
+    submit(ONE_RUN)
+    run_job("runs")
+    succeed("cancel")
+    (path,) = Path("results").glob("runs/*/updates.parquet")
+    path.write_bytes(path.read_bytes()[:-9])
+    assert "updates.parquet is damaged" in states("results")[0]["cause"]
+    assert "1 submitted" in submit(ONE_RUN).stdout
+    assert "updates.parquet is damaged" in run_job("runs").stderr
+    assert state_set("results") == {"done"}
