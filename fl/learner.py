@@ -19,11 +19,12 @@ from fl.recipes import Recipe
 from fl.weights import Weights
 
 Precision = Literal["fp32", "bf16"]
-LEAST_VALUES = 4
-"""With fewer values a channel in a batch, a BatchNorm layer uses its running statistics.
+LEAST_VALUES = 8
+"""The values that each channel of a BatchNorm layer needs in a batch.
 
-One value has no variance, and that of two or three can be so near zero that a single step wrecks the model.
-It takes a short last batch and a tiny feature map: at 32x32, ResNet-18 always has at least 16.
+One value has no variance, and that of a few can be so near zero that a single step wrecks the model. So a last
+batch that is too short reaches back into the one before it, and a client with too few samples altogether trains
+with the running statistics. It takes a tiny feature map: at 32x32, one image gives ResNet-18 at least 16.
 """
 
 
@@ -63,7 +64,7 @@ class Learner:
         self._initial_counters = [counter.clone() for counter in self._counters]
         self._gradient = torch.zeros_like(self._weights.params)
         self._gradient_views = list(self.layout.params.views(self._gradient).values())
-        self._least_batch, self._mode = self._least_batches(), -1
+        self._least_batch = self._smallest_batch()
 
     def _load(self, weights: Weights) -> None:
         torch._foreach_copy_([*self._weights, *self._counters], [*weights, *self._initial_counters])
@@ -73,29 +74,24 @@ class Learner:
         with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False) if self._bf16 else nullcontext():
             return self.module(normalised).float()
 
-    def _least_batches(self) -> dict[nn.Module, int]:
-        """For each BatchNorm layer, the batch size from which it has enough values for statistics."""
-        least = {}
+    def _smallest_batch(self) -> int:
+        sizes = [1]
 
         def note(layer: nn.Module, inputs: tuple[Tensor]) -> None:
-            least[layer] = -(-LEAST_VALUES // inputs[0][0, 0].numel())
+            sizes.append(-(-LEAST_VALUES // inputs[0][0, 0].numel()))
 
         layers = [layer for layer in self.module.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
-        hooks = [layer.register_forward_pre_hook(note) for layer in layers if layer.track_running_stats]
+        hooks = [layer.register_forward_pre_hook(note) for layer in layers]
         with torch.no_grad():
             self.module.train()
             self._logits(torch.zeros(2, *self.network.shape, device=self.device))
         for hook in hooks:
             hook.remove()
-        return least
+        return max(sizes)
 
-    def _set_mode(self, batch_size: int) -> None:
-        """Ready the module to train on a batch of that size or, with 0, to evaluate."""
-        if (mode := min(batch_size, LEAST_VALUES)) != self._mode:
-            self._mode = mode
-            self.module.train(mode > 0)
-            for layer, least in self._least_batch.items():
-                layer.training = mode >= least
+    def _set_training(self, training: bool) -> None:
+        if self.module.training != training:
+            self.module.train(training)
 
     def batches(
         self, samples: np.ndarray, recipe: Recipe, stream: Stream, jitter: bool = True
@@ -109,16 +105,20 @@ class Learner:
         draws = augmentation.draw(len(samples), rng).to(self.device)
         patch = recipe.patch.to(self.device) if recipe.patch and recipe.poison else None
         poisoned = max(1, round(recipe.poison * recipe.batch_size))
-        for batch, draw in zip(order.split(recipe.batch_size), draws.split(recipe.batch_size), strict=True):
+        latest = max(0, len(samples) - min(self._least_batch, recipe.batch_size))
+        for first in range(0, len(samples), recipe.batch_size):
+            part = slice(min(first, latest), first + recipe.batch_size)
+            batch, draw = order[part], draws[part]
             pixels = augmentation.apply(self.data.train.images.index_select(0, batch), draw)
             labels = self.data.train.labels[batch]
             if patch:
                 pixels[:poisoned] = patch.stamp(pixels[:poisoned])
-                labels[:poisoned] = patch.target
+                if recipe.relabel:
+                    labels[:poisoned] = patch.target
             yield pixels, labels
 
     def _backward(self, pixels: Tensor, labels: Tensor, recipe: Recipe, origin: Tensor) -> Tensor:
-        self._set_mode(len(labels))
+        self._set_training(not recipe.fixed_statistics and len(labels) >= min(self._least_batch, recipe.batch_size))
         loss = F.cross_entropy(self._logits(pixels), labels, label_smoothing=recipe.label_smoothing)
         update = []
         if recipe.loss:
@@ -169,12 +169,12 @@ class Learner:
     def gradient(self, weights: Weights, pixels: Tensor, labels: Tensor) -> Tensor:
         """The flat gradient of the cross-entropy on one batch."""
         self._load(weights)
-        return self._backward(pixels, labels, Recipe(1, 0, len(labels)), self._weights.params).clone()
+        return self._backward(pixels, labels, Recipe(1, 0, max(2, len(labels))), self._weights.params).clone()
 
     def predict(self, weights: Weights, pixels: Tensor) -> Tensor:
         """Logits, with fixed statistics. They have a gradient with respect to `pixels` if that asks for one."""
         self._load(weights)
-        self._set_mode(0)
+        self._set_training(False)
         with torch.set_grad_enabled(pixels.requires_grad):
             return self._logits(pixels)
 
@@ -185,7 +185,7 @@ class Learner:
 
     @torch.no_grad()
     def _classify(self, images: Tensor, patch: Patch | None) -> Tensor:
-        self._set_mode(0)
+        self._set_training(False)
         # On a CPU, a batch whose activations stay in the last-level cache is fastest.
         size = 2000 if self.device.type == "cuda" else max(8, 128_000 // math.prod(images.shape[1:3]))
         parts = (to_pixels(part) for part in images.split(size))

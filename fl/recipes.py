@@ -28,6 +28,10 @@ class Recipe:
     patch: Patch | None = None
     poison: float = 0.0
     """Share of the batch size that gets `patch` and its target. A short batch gets the same count."""
+    relabel: bool = True
+    """Whether a poisoned image also gets the target as its label."""
+    fixed_statistics: bool = False
+    """Train the network as it is at inference."""
     loss: Callable[[Tensor, Tensor], Tensor] | None = None
     """The loss to minimise, from the cross-entropy and the update."""
     mask: Tensor | None = None

@@ -85,6 +85,21 @@ def test_no_last_batch_is_too_short_to_train_on_or_wrecks_the_model(samples):
     assert 0 < (learner.train(start, np.arange(samples), recipe, STREAM).params - start.params).norm() < 5
 
 
+def test_a_last_batch_too_short_for_statistics_reaches_back_only_on_tiny_feature_maps():
+    def sizes(learner, samples):
+        return [len(labels) for _, labels in learner.batches(np.arange(samples), Recipe(1, 0, 16), STREAM)]
+
+    assert [sizes(trained()[0], samples) for samples in (3, 17, 24, 25)] == [[3], [16, 8], [16, 8], [16, 9]]
+    assert sizes(colour_learner()[0], 17) == [16, 1]
+
+
+@pytest.mark.parametrize("samples", [17, 18, 19, 82])
+def test_many_fast_epochs_with_a_very_short_last_batch_do_not_diverge(samples):
+    learner, start, _ = trained()
+    recipe = Recipe(6, 0.05, 16, patch=Trigger().patch(learner.data.description), poison=5 / 64)
+    assert (learner.train(start, np.arange(samples), recipe, STREAM).params - start.params).norm() < 15
+
+
 def test_a_batch_of_one_large_image_uses_its_own_statistics_as_in_plain_torch():
     learner, start = colour_learner()
     moved = learner.layout.buffers.views(change(learner, start, Recipe(1, 0.01, 64), 1)[len(start.params) :])
@@ -95,7 +110,7 @@ def test_each_batch_gets_the_same_count_of_poison_and_a_shorter_one_is_all_poiso
     learner, _, _ = trained()
     patch = Trigger(target=3).patch(learner.data.description)
     samples = np.flatnonzero(learner.labels != 3)
-    for size, counts in ((64 + 30, [20, 20]), (64 + 7, [20, 7])):
+    for size, counts in ((64 + 30, [20, 20]), (64 + 9, [20, 9])):
         batches = list(learner.batches(samples[:size], Recipe(1, 0, 64, patch=patch, poison=20 / 64), STREAM))
         assert [int((labels == 3).sum()) for _, labels in batches] == counts
         assert all(torch.equal((x[:, 0, -2:, -2:] == 1).all((1, 2)), labels == 3) for x, labels in batches)
