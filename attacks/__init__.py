@@ -1,13 +1,17 @@
-"""Backdoor attacks, a file each. The defaults are those of FedMAST's paper."""
+"""Backdoor attacks, a file each. Those of FedMAST's paper have its settings as their defaults."""
 
+from attacks.a3fl import A3fl
 from attacks.badnets import BadNets
 from attacks.bc_layers import BcLayers
+from attacks.buffer_poisoning import BufferPoisoning
 from attacks.constrain_and_scale import ConstrainAndScale
 from attacks.covert_layers import CovertLayers
 from attacks.dba import Dba
 from attacks.lga import Lga
 from attacks.neurotoxin import Neurotoxin
+from attacks.pgd import Pgd
 from attacks.threedfed import ThreeDFed
+from attacks.white_box import WhiteBox
 from fl.attack import NoAttack, Threat
 
 ATTACKS: dict[str, type[Threat]] = {
@@ -20,4 +24,8 @@ ATTACKS: dict[str, type[Threat]] = {
     "bc-layers": BcLayers,
     "lga": Lga,
     "covert-layers": CovertLayers,
+    "pgd": Pgd,
+    "a3fl": A3fl,
+    "buffer-poisoning": BufferPoisoning,
+    "white-box": WhiteBox,
 }

@@ -123,6 +123,7 @@ def attacks(bench: Bench) -> None:
                 patch,
                 STREAM,
                 learner,
+                {},
             )
             times.append(
                 seconds(partial(carry_out, attack, [replace(first, rank=n) for n in range(attack.budget)], {}))

@@ -49,7 +49,7 @@ def extract(updates: Tensor, layout: Layout, baseline: Tensor | None) -> np.ndar
     mean = torch.from_numpy(updates.numpy().mean(0, dtype=np.float64))
     anchor = torch.full_like(mean, torch.nan) if baseline is None else baseline.double()
     groups = updates.tensor_split(min(count, -(-updates.numel() // _NUMBERS_AT_ONCE)))
-    table = torch.cat([_measure(group.double(), mean, count, anchor, layout) for group in groups])
+    table = torch.cat([measure(group.double(), mean, count, anchor, layout) for group in groups])
     return table.nan_to_num(torch.nan, torch.nan, torch.nan).numpy()
 
 
@@ -64,7 +64,7 @@ def _stage(flat: Tensor, layout: Layout, stage: str) -> Tensor:
 
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
     """In float64, NumPy's is about twice as fast as torch's."""
-    return torch.from_numpy(np.asarray(a.numpy() @ b.numpy()))
+    return a @ b if a.requires_grad or b.requires_grad else torch.from_numpy(np.asarray(a.numpy() @ b.numpy()))
 
 
 def _dots(rows: Tensor, others: Tensor) -> Tensor:
@@ -97,7 +97,7 @@ class _Pair:
 
 
 def _entropy(values: Tensor) -> Tensor:
-    return torch.special.entr(values / values.sum(-1, keepdim=True)).sum(-1)
+    return torch.special.entr((values / values.sum(-1, keepdim=True)).clamp(min=1e-300)).sum(-1)
 
 
 def _skewness_and_kurtosis(rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -111,12 +111,12 @@ def _skewness_and_kurtosis(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 def _spectrum(u: Tensor, layout: Layout, stage: str) -> tuple[Tensor, Tensor]:
     """A stage's top_sv and entropy."""
-    top_sv, entropy, weight = u.new_zeros(3, len(u))
+    top_sv, entropy, weight = (u.new_zeros(len(u)) for _ in range(3))
     for name in layout.matrices(stage):
         matrix = layout.params.rows(u, name)
         matrix = matrix if matrix.shape[1] <= matrix.shape[2] else matrix.mT
         # The eigenvalues of the small Gram matrix are the squared singular values, at a fraction of an SVD's cost.
-        singular = torch.linalg.eigvalsh(_matmul(matrix, matrix.mT)).clamp_(min=0).sqrt_()
+        singular = torch.linalg.eigvalsh(_matmul(matrix, matrix.mT)).relu().sqrt()
         frobenius = _length(singular)
         top_sv += (frobenius * singular[:, -1] / singular.sum(1)).nan_to_num()
         entropy += (frobenius * _entropy(singular)).nan_to_num()
@@ -124,7 +124,8 @@ def _spectrum(u: Tensor, layout: Layout, stage: str) -> tuple[Tensor, Tensor]:
     return (top_sv / weight).nan_to_num(), (entropy / weight).nan_to_num()
 
 
-def _measure(u: Tensor, mean: Tensor, count: int, baseline: Tensor, layout: Layout) -> Tensor:
+def measure(u: Tensor, mean: Tensor, count: int, baseline: Tensor, layout: Layout) -> Tensor:
+    """The features of some of a round's `count` updates, all in float64. They can be differentiated."""
     stage = {name: _stage(u, layout, name) for name in STAGES}
     signature = torch.stack([_length(stage[name]) for name in STAGES], 1)
     mean_signature = torch.stack([_length(_stage(mean, layout, name)) for name in STAGES])

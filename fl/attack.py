@@ -44,7 +44,7 @@ class Submission:
 
 @dataclass(frozen=True)
 class Attacker:
-    """All that one attacker knows in a round. No benign update and none of the defense's state is here."""
+    """All that one attacker knows in a round. No benign update is here."""
 
     round: int
     rank: int
@@ -63,6 +63,8 @@ class Attacker:
     patch: Patch
     stream: Stream
     learner: Learner
+    defense_state: State | None = None
+    """A copy of all that the defense remembers, which only an `Insider` gets."""
 
     @property
     def samples(self) -> np.ndarray:
@@ -119,6 +121,11 @@ class Campaign(Threat):
     stop: int | None = Field(None, ge=1)
     """Last round of the attack. Unset: the last of the run."""
 
+    reset_after: int | None = Field(None, ge=1)
+    """An attacker returns under a new id after attacking this many times. Unset: it keeps its own."""
+    sybils: int | None = Field(None, ge=1)
+    """All attackers are the pool's first member, under this many ids in rotation. Unset: each is itself."""
+
     takes_turns: ClassVar[bool] = False
     """Whether pool members attack in rotation rather than by lot."""
 
@@ -135,6 +142,8 @@ class Campaign(Threat):
             )
         if not isinstance(self.pool, int) and (len(set(self.pool)) < size or max(self.pool) >= setup.clients):
             raise ValueError(f"pool must list different clients from 0 to {setup.clients - 1}")
+        if self.sybils and (self.sybils < self.budget or self.reset_after):
+            raise ValueError("sybils must be at least the budget, and cannot go with reset_after")
         if self.stop is not None and self.stop < self.start:
             raise ValueError(f"stop is round {self.stop}, before the start in round {self.start}")
         return super().fit(setup)
@@ -161,6 +170,14 @@ class Coalition(Campaign):
     @abstractmethod
     def craft(self, attackers: list[Attacker], state: State) -> list[Submission]:
         """One submission for each attacker. `state` starts empty; changes to it are checkpointed."""
+
+    def current(self, patch: Patch, state: State) -> Patch:
+        """The trigger with which ASR is measured, for a coalition that changes it."""
+        return patch
+
+
+class Insider(Coalition):
+    """A coalition outside the usual threat model: each attacker's `defense_state` is set."""
 
 
 def carry_out(attack: Threat, attackers: list[Attacker], state: State | None) -> list[Submission]:

@@ -39,7 +39,7 @@ def cosines_to(rows: Tensor, other: Tensor) -> Tensor:
 
 def squared_distances(rows: Tensor) -> Tensor:
     products = gram(rows)
-    return (products.diagonal()[:, None] + products.diagonal() - 2 * products).clamp(min=0)
+    return (products.diagonal()[:, None] + products.diagonal() - (products + products.T)).clamp(min=0)
 
 
 def _sorted(rows: Tensor) -> Tensor:
@@ -62,6 +62,12 @@ def weighted_step(round: Round, weights: Tensor, scales: Tensor | float = 1.0) -
     """The weighted mean. `scales` multiply the updates alone, so that variances stay positive."""
     shares = weights.double() / weights.sum()
     return Step((shares * scales).float() @ round.updates, shares.float() @ round.buffers)
+
+
+def clipped_step(round: Round, weights: Tensor, bound: Tensor | float, noise: float = 0) -> Step:
+    """The weighted mean of the updates shrunk to `bound`, plus Gaussian noise of `noise * bound` on each parameter."""
+    update, buffers = weighted_step(round, weights, clip_factors(norms(round.updates), bound))
+    return Step(update + noise * bound * round.stream.normal(update) if noise else update, buffers)
 
 
 def median_step(round: Round) -> Step:

@@ -28,3 +28,20 @@ def participants(attack: Threat, clients: int, per_round: int, round: int, world
         attackers = [client for client in order if client in ranks][: attack.budget]
     honest = [client for client in order if client not in ranks][: per_round - attack.budget]
     return {client: ranks.get(client) for client in sorted(attackers + honest)}
+
+
+def aliases(attack: Threat, clients: int, round: int, attackers: list[int], attacks: dict[str, int]) -> dict[int, int]:
+    """The ids, from `clients` up, under which attackers appear in place of their own.
+
+    `attacks` counts each one's rounds of attack so far, and is updated.
+    """
+    if not isinstance(attack, Campaign) or (turn := attack.turn(round)) is None:
+        return {}
+    found = {}
+    for seat, client in enumerate(attackers):
+        if attack.sybils:
+            found[client] = clients + (turn * attack.budget + seat) % attack.sybils
+        elif attack.reset_after:
+            attacks[str(client)] = (earlier := attacks.get(str(client), 0)) + 1
+            found[client] = client + clients * (1 + earlier // attack.reset_after)
+    return found

@@ -3,21 +3,26 @@
 from collections.abc import Mapping
 from typing import Any
 
-from attacks import ATTACKS
+from attacks import ATTACKS, variants
 from fedmast.defense import FedMast
+from fl import defenses
 from fl.attack import Attack, Coalition
 from fl.defense import Defense
-from fl.defenses import BASELINES
 from fl.model import Model
 from fl.resnet import TinyResNet18
 from fl.settings import Component
+from fl.small_cnn import SmallCnn
 
 BUILT_IN: dict[str, Mapping[str, type[Component]]] = {
-    "model": {"tiny-resnet18": TinyResNet18},
+    "model": {"tiny-resnet18": TinyResNet18, "small-cnn": SmallCnn},
     "attack": ATTACKS,
-    "defense": {"fedmast": FedMast, **BASELINES},
+    "defense": {"fedmast": FedMast, **defenses.BASELINES},
 }
-VARIANTS: dict[str, Mapping[str, Mapping[str, Any]]] = {"model": {}, "attack": {}, "defense": {}}
+VARIANTS: dict[str, Mapping[str, Mapping[str, Any]]] = {
+    "model": {},
+    "attack": variants.VARIANTS,
+    "defense": defenses.VARIANTS,
+}
 """Named variants that every grid has, written as a grid's own would be."""
 DEFAULT = {"model": "tiny-resnet18", "attack": "none", "defense": "fedmast"}
 BASES: dict[str, tuple[type[Component], ...]] = {

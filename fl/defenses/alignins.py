@@ -4,7 +4,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fl.combine import clip_factors, cosines_to, median, norms, weighted_step
+from fl.combine import clipped_step, cosines_to, median, norms
 from fl.defense import Defense, Round, Verdict
 from fl.packing import State
 
@@ -34,6 +34,5 @@ class AlignIns(Defense):
         columns = {"sign_agreement": agreement, "cos_to_model": direction}
         if not accepted.any():
             return Verdict(None, accepted, events=["too_few"], columns=columns)
-        lengths = norms(round.updates)
-        step = weighted_step(round, round.samples * accepted, clip_factors(lengths, median(lengths[accepted])))
+        step = clipped_step(round, round.samples * accepted, median(norms(round.updates)[accepted]))
         return Verdict(step, accepted, columns=columns)

@@ -6,8 +6,8 @@ import torch
 from pydantic import Field
 
 from fl.clustering import hdbscan
-from fl.combine import clip_factors, cosines, median, norms, weighted_step
-from fl.defense import Defense, Round, Step, Verdict
+from fl.combine import clipped_step, cosines, median, norms
+from fl.defense import Defense, Round, Verdict
 from fl.packing import State
 from fl.settings import Named
 
@@ -28,8 +28,5 @@ class Flame(Defense):
         # A cluster holds a majority, so there is at most one.
         members = hdbscan(1 - cosines(points), len(round) // 2 + 1) >= 0
         accepted = members if members.any() else torch.ones_like(members)
-        lengths = norms(round.updates)
-        bound = median(lengths)
-        update, buffers = weighted_step(round, accepted, clip_factors(lengths, bound))
-        step = Step(update + self.noise * bound * round.stream.normal(update), buffers)
+        step = clipped_step(round, accepted, bound := median(norms(round.updates)), self.noise)
         return Verdict(step, accepted, events=[] if members.any() else ["no_cluster"], columns={"clip_bound": bound})

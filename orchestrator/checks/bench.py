@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fl.attack import Attacker, Campaign
+from fl.attack import Attacker, Campaign, Insider
 from fl.data import cache as data_cache
 from fl.data.importing import require
 from fl.learner import Learner
@@ -61,6 +61,7 @@ def attackers(attack: Campaign, seed: int, last: Weights | None, samples: int = 
             attack.patch(learner.data.description, rank),
             Stream.of(seed, round, rank),
             learner,
+            {} if isinstance(attack, Insider) else None,
         )
         for rank in range(attack.budget)
     ]

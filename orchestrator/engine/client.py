@@ -28,6 +28,8 @@ class Broadcast(NamedTuple):
     last_change: Weights | None = None
     """The latest change that was applied to the model."""
     coalition: State | None = None
+    defense: State | None = None
+    """Only in a run whose attack is an `Insider`."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,7 @@ class ClientActor:
                 world.attack.patch(world.data.description, rank).to(self.device),
                 world.client_stream(round, client),
                 learner,
+                broadcast.defense,
             )
             for client, rank in ranks.items()
         ]
@@ -117,7 +120,10 @@ class ClientActor:
     def evaluate(self, task: Task, part: slice, broadcast: Broadcast) -> Reply:
         began = time.perf_counter()
         world, learner = self._open(task)
-        tally = learner.evaluate(broadcast.model, part, world.attack.patch(world.data.description))
+        patch = world.attack.patch(world.data.description)
+        if isinstance(world.attack, Coalition):
+            patch = world.attack.current(patch, broadcast.coalition or {})
+        tally = learner.evaluate(broadcast.model, part, patch)
         return Reply((tally, time.perf_counter() - began))
 
     def pretrain(self, task: Task, epoch: int, progress: tuple[Weights, Tensor]) -> Reply:

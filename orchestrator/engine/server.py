@@ -5,18 +5,20 @@ import time
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from fedmast import history as histories
 from fedmast.columns import FEATURES
 from fedmast.defense import FedMast, feature_columns, feature_table, frozen_history
+from fl.attack import Insider, Submission
 from fl.defense import Defense, Round, Ruling, finite_rows, rule, spread
 from fl.learner import Learner, Tally
 from fl.model import Network
 from fl.packing import State
 from fl.randomness import Stream
+from fl.schedule import aliases
 from fl.weights import Weights
 from grids.experiment import made_for
 from orchestrator.engine.checkpoints import Checkpoints
@@ -26,6 +28,14 @@ from orchestrator.engine.task import Opened, Reply, Task
 from orchestrator.engine.world import world_of
 from orchestrator.store.claims import Claim
 from orchestrator.store.folder import HISTORY, MODEL
+
+
+class _Arrival(NamedTuple):
+    client: int
+    samples: int
+    """How many it really has."""
+    malicious: bool
+    submission: Submission
 
 
 class Server:
@@ -39,8 +49,12 @@ class Server:
         self.last_change = Weights(*saved["last_change"]) if saved.get("last_change") else None
         self.defense_state: State = saved.get("defense", {})
         self.coalition_state: State = saved.get("coalition", {})
+        self.attack_counts: dict[str, int] = saved.get("attack_counts", {})
         self.logged = histories.History(baseline=saved.get("logged_baseline"))
-        self.unscored = {int(round): Weights(*model) for round, model in saved.get("unscored", {}).items()}
+        self.unscored = {
+            int(round): Broadcast(Weights(*model), coalition=coalition)
+            for round, (model, coalition) in saved.get("unscored", {}).items()
+        }
         self.ledger = Ledger(task.id, saved.get("ledger"))
         if not saved:
             self._close_round()
@@ -68,16 +82,17 @@ class Server:
     def _close_round(self, **row: Any) -> None:
         self.ledger.add_round(self.model.hash(), **row)
         if self.task.run.kind == "run":
-            self.unscored[self.round] = self.model
+            self.unscored[self.round] = Broadcast(self.model, coalition=self.coalition_state)
 
     def _broadcast(self) -> Broadcast:
-        return Broadcast(self.model, self.last_change, self.coalition_state)
+        leaked = self.defense_state if isinstance(self.world.attack, Insider) else None
+        return Broadcast(self.model, self.last_change, self.coalition_state, leaked)
 
     def opened(self) -> Reply:
         return Reply(Opened(self.round, list(self.unscored), self.checkpoints.notice), self._broadcast())
 
     def unscored_model(self, round: int) -> Reply:
-        return Reply(payload=Broadcast(self.unscored[round]))
+        return Reply(payload=self.unscored[round])
 
     @cached_property
     def _learner(self) -> Learner:
@@ -90,13 +105,13 @@ class Server:
         for delivery in deliveries:
             seconds[delivery.phase] += delivery.seconds
             self.coalition_state = self.coalition_state if delivery.coalition is None else delivery.coalition
-        sent = dict(sorted(item for d in deliveries if d.phase != "defense" for item in d.submissions.items()))
         trained = [s.update for d in deliveries if d.phase == "defense" for s in d.submissions.values()]
-        held = [len(self.world.partition.clients[client]) for client in sent]
+        arrivals = self._arrivals(deliveries)
+        sent = {arrival.client: arrival.submission for arrival in arrivals}
         round = Round(
             self.round + 1,
             list(sent),
-            torch.tensor([s.samples or count for s, count in zip(sent.values(), held, strict=True)]),
+            torch.tensor([arrival.submission.samples or arrival.samples for arrival in arrivals]),
             torch.stack([s.update for s in sent.values()]),
             torch.stack([s.buffers for s in sent.values()]),
             self.network.layout,
@@ -119,11 +134,10 @@ class Server:
         now = time.monotonic()
         timing = {f"{phase}_seconds": value for phase, value in seconds.items()} | {"seconds": now - self._round_began}
         self._close_round(policy=ruling.policy, events=ruling.events, **timing)
-        attackers = {client for d in deliveries if d.phase == "attack" for client in d.submissions}
         fixed: dict[str, Any] = {
             "client": list(sent),
-            "samples": held,
-            "malicious": [client in attackers for client in sent],
+            "samples": [arrival.samples for arrival in arrivals],
+            "malicious": [arrival.malicious for arrival in arrivals],
             "accepted": ruling.accepted,
             "selected": [accepted and ruling.applied is not None for accepted in ruling.accepted],
             "reason": ruling.reasons,
@@ -132,6 +146,18 @@ class Server:
         self.ledger.add_updates(fixed, dict.fromkeys(FEATURES, [None] * len(sent)) | logged | ruling.columns)
         self._whole, self._round_began = True, now
         return Reply(payload=self._broadcast())
+
+    def _arrivals(self, deliveries: tuple[Delivery, ...]) -> list["_Arrival"]:
+        """By the ids under which they come, so that their order tells nothing."""
+        world = self.world
+        ranks = world.participants(self.round + 1)
+        attackers = [client for client, rank in ranks.items() if rank is not None]
+        names = aliases(world.attack, world.federation.clients, self.round + 1, attackers, self.attack_counts)
+        arrivals = []
+        for client, submission in (item for d in deliveries if d.phase != "defense" for item in d.submissions.items()):
+            samples = world.partition.clients[client] if (rank := ranks[client]) is None else world.pool[rank]
+            arrivals.append(_Arrival(names.get(client, client), len(samples), rank is not None, submission))
+        return sorted(arrivals, key=lambda arrival: arrival.client)
 
     def _features(self, round: Round) -> dict[str, list[Any]]:
         if not len(rows := finite_rows(round)):
@@ -160,7 +186,8 @@ class Server:
                 "defense": self.defense_state,
                 "coalition": self.coalition_state,
                 "logged_baseline": self.logged.baseline,
-                "unscored": {str(round): list(model) for round, model in self.unscored.items()},
+                "unscored": {str(round): [list(b.model), b.coalition] for round, b in self.unscored.items()},
+                "attack_counts": self.attack_counts,
                 "ledger": self.ledger.export(),
             }
             complete = min(self.unscored, default=self.round + 1) - 1

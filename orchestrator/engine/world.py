@@ -4,6 +4,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from fl.attack import Campaign
 from fl.data import cache
 from fl.data.partition import Partition, partition
 from fl.errors import InputError
@@ -40,7 +41,9 @@ class World:
     @cached_property
     def pool(self) -> list[np.ndarray]:
         """The samples of each member of the attackers' pool."""
-        return [self.partition.clients[c] for c in attacker_pool(self.attack, self.federation.clients, self.stream)]
+        members = attacker_pool(self.attack, self.federation.clients, self.stream)
+        sybils = isinstance(self.attack, Campaign) and self.attack.sybils
+        return [self.partition.clients[members[0] if sybils else client] for client in members]
 
     def participants(self, round: int) -> dict[int, int | None]:
         federation = self.federation

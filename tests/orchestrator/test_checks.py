@@ -7,13 +7,20 @@ from orchestrator.checks.subject import built_in_names, subject
 from tests.support import call
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "mine.py"
-SHORT = {"neurotoxin": ["epochs=2"], "lga": ["epochs=2"], "bc-layers": ["proxies=3"], "covert-layers": ["proxies=2"]}
+SHORT = {
+    "a3fl": ["trigger_epochs=2"],
+    "white-box": ["steps=3", "epochs=1"],
+    "neurotoxin": ["epochs=2"],
+    "lga": ["epochs=2"],
+    "bc-layers": ["proxies=3"],
+    "covert-layers": ["proxies=2"],
+}
 CASES = [(name, check) for name, kind in built_in_names().items() for check in CHECKS[kind]]
 
 
 @pytest.mark.parametrize(("name", "check"), CASES, ids=[f"{name}-{check.__name__}" for name, check in CASES])
 def test_every_built_in_has_every_property(name, check):
-    _, component = subject(name, SHORT.get(name, ()))
+    _, component = subject(name, next((sets for start, sets in SHORT.items() if name.startswith(start)), ()))
     check(component, 0)
 
 

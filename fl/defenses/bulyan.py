@@ -1,0 +1,36 @@
+"""Bulyan (El Mhamdi et al., ICML 2018)."""
+
+from typing import Self
+
+import torch
+from pydantic import Field
+
+from fl.combine import chosen, median, squared_distances
+from fl.defense import Defense, Round, Step, Verdict
+from fl.defenses.multi_krum import assumed_attackers, krum_scores
+from fl.packing import State
+from fl.settings import Setup
+
+
+class Bulyan(Defense):
+    """Picks `n - 2f` updates by repeated Krum, and averages each coordinate's `n - 4f` values nearest their median."""
+
+    f: int | None = Field(None, ge=0)
+    """Attackers assumed; the rule needs `n >= 4f + 3`. Unset: the run's budget, as far as that allows."""
+
+    def fit(self, setup: Setup) -> Self:
+        return self.model_copy(update={"f": assumed_attackers(self.f, (setup.clients_per_round - 3) // 4, setup)})
+
+    def aggregate(self, round: Round, state: State) -> Verdict:
+        count, distances = len(round), squared_distances(round.updates)
+        f = max(0, min(1 if self.f is None else self.f, (count - 3) // 4))
+        left, picked = list(range(count)), list[int]()
+        for _ in range(count - 2 * f):
+            # The last picks have one neighbour, so the nearest two tie: the one nearer to all the others goes first.
+            ties = distances[left].sum(1).tolist()
+            scores = krum_scores(distances[left][:, left], f).tolist()
+            picked.append(left.pop(min(range(len(left)), key=list(zip(scores, ties, strict=True)).__getitem__)))
+        rows = round.updates[picked]
+        nearest = (rows - median(rows)).abs().T.contiguous().argsort(stable=True)[:, : count - 4 * f]
+        step = Step(rows.T.gather(1, nearest).mean(1), round.buffers[picked].mean(0))
+        return Verdict(step, chosen(torch.tensor(picked), count), "trimmed-mean")

@@ -1,0 +1,25 @@
+"""FLTrust (Cao et al., NDSS 2021)."""
+
+from pydantic import Field
+
+from fl.combine import cosines_to, norms, weighted_step
+from fl.defense import Defense, Round, ServerTraining, Verdict
+from fl.packing import State
+
+
+class FlTrust(Defense):
+    """Weights each update by its agreement with one that the server trains, and gives it that one's norm."""
+
+    examples: int = Field(100, ge=1)
+    """Clean examples at the server, on which no client trains."""
+
+    def server_training(self) -> ServerTraining:
+        return ServerTraining("own", self.examples)
+
+    def aggregate(self, round: Round, state: State) -> Verdict:
+        assert round.server_update is not None
+        trust = cosines_to(round.updates, round.server_update).clamp(min=0)
+        scales = round.server_update.norm() / norms(round.updates).clamp(min=1e-12)
+        return Verdict(
+            weighted_step(round, trust, scales) if trust.any() else None, trust > 0, columns={"weight": trust}
+        )

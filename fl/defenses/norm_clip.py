@@ -1,0 +1,22 @@
+"""Norm clipping and weak differential privacy (Sun et al., 2019)."""
+
+from pydantic import Field
+
+from fl.combine import clipped_step, median, norms
+from fl.defense import Defense, Round, Verdict
+from fl.packing import State
+
+
+class NormClip(Defense):
+    """The unweighted mean of the updates, each shrunk to a bound."""
+
+    bound: float | None = Field(None, gt=0)
+    """The largest norm. Unset: the round's median."""
+    noise: float = Field(0.0, ge=0)
+    """Standard deviation of Gaussian noise on the mean, as a share of the bound."""
+
+    selective = False
+
+    def aggregate(self, round: Round, state: State) -> Verdict:
+        bound = self.bound or median(norms(round.updates))
+        return Verdict(clipped_step(round, round.samples > 0, bound, self.noise), columns={"clip_bound": bound})
