@@ -1,5 +1,6 @@
 """`fedmast merge`, `tables`, `report` and `explain`."""
 
+import gc
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
@@ -46,6 +47,13 @@ def _names(values: Iterable[str] | None) -> list[str]:
     return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
 
 
+def _gather(folders: list[Path] | None) -> list["Entry"]:
+    from orchestrator.results.catalog import gather
+
+    gc.set_threshold(100_000)  # at the default, collecting among 10,000 runs' settings takes a fifth of a table's time
+    return gather(folders or [DEFAULT_OUT])
+
+
 def _warn_of_unfinished(entries: Sequence["Entry"]) -> None:
     from orchestrator.tables.caveats import unfinished
     from orchestrator.tables.formats.text import printable
@@ -61,7 +69,6 @@ def _request(
     window: str | None,
     published: bool,
 ) -> "Request":
-    from orchestrator.results.catalog import gather
     from orchestrator.tables import choosing
     from orchestrator.tables.pivot import Request
     from orchestrator.tables.queries import Study
@@ -71,7 +78,7 @@ def _request(
     if (sets or adds) and not source:
         raise InputError("--set and --add change the grid that --grid names; to pick runs by a setting, use --where")
     rounds = Window.parse(window) if window is not None else None
-    found = entries = gather(folders or [DEFAULT_OUT])
+    found = entries = _gather(folders)
     if source:
         from grids.planning import plan
 
@@ -108,9 +115,9 @@ def merge(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the three files go.")] = Path("merged"),
 ) -> None:
     """Write one runs, rounds and updates Parquet file from many result folders."""
-    from orchestrator.results import catalog, merging
+    from orchestrator.results import merging
 
-    entries = catalog.gather(folders or [DEFAULT_OUT])
+    entries = _gather(folders)
     merging.check_nothing_is_lost(entries, out)
     merging.merge(entries, out)
     _warn_of_unfinished(entries)
@@ -197,9 +204,8 @@ def explain(
 ) -> None:
     """Show why each client of a round was accepted or rejected."""
     from orchestrator.report import explain
-    from orchestrator.results.catalog import gather
 
-    entry = explain.find_run(gather([results]), run)
+    entry = explain.find_run(_gather([results]), run)
     told = explain.account(entry, round)
     if as_json:
         print_json(told)

@@ -38,8 +38,8 @@ def decision_map(entry: Entry) -> Picture:
     attackers = np.unique(clients[malicious])
     order = np.concatenate([attackers, np.setdiff1d(clients, attackers)])
     place = {client: row for row, client in enumerate(order.tolist())}
-    rows, height = np.array([place[client] for client in clients.tolist()]), min(6.0, 1.2 + 0.11 * len(order))
-    side = float(np.clip(0.8 * min(450 / entry.round, 72 * (height - 0.9) / len(order)), 1.0, 5.0))
+    rows, height = np.array([place[client] for client in clients.tolist()]), min(6.0, 1.4 + 0.11 * len(order))
+    side = float(np.clip(0.8 * min(450 / entry.round, 72 * (height - 1.1) / len(order)), 1.0, 5.0))
 
     figure = canvas(height)
     axes = figure.subplots()
@@ -54,7 +54,7 @@ def decision_map(entry: Entry) -> Picture:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     axes.set(xlabel="Round", ylabel="Client", xlim=(0, entry.round + 1), ylim=(len(order), -1))
     axes.set_title(label(entry.run.title, 100))
-    figure.legend(loc="outside lower center", ncols=len(kinds), markerscale=5 / side, handletextpad=0.2)
+    figure.legend(loc="outside lower center", ncols=2, markerscale=5 / side, handletextpad=0.2)
 
     caption = [f"Decisions in run {entry.id} on {entry.run.config['dataset']}, with the count of each kind."]
     if len(attackers):

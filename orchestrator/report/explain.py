@@ -53,7 +53,8 @@ def find_run(entries: Sequence[Entry], start: str) -> Entry:
         raise InputError(f"{problem} with {start!r}; `fedmast status` lists them, such as {listed}")
     if not (entry := found[0]).round:
         raise InputError(
-            f"run {entry.id} has no rounds to show: it is {entry.state}" + f" ({entry.cause})" * bool(entry.cause)
+            f"run {entry.id} has no rounds to show: it is {entry.state}"
+            + f" ({printable(entry.cause or '')})" * bool(entry.cause)
         )
     return entry
 

@@ -33,6 +33,8 @@ _SETTINGS = {
     "lines.linewidth": 1.2,
     "lines.markersize": 3.5,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "savefig.bbox": "tight",
+    "savefig.pad_inches": 0.03,
     "svg.hashsalt": "fedmast",
     "text.parse_math": False,  # a label's $ is a dollar
 }

@@ -21,7 +21,7 @@ RUN_COLUMNS = pa.schema(
     [
         ("run_id", pa.string()),
         ("state", pa.string()),
-        ("round", pa.int64()),
+        ("last_round", pa.int64()),
         ("cause", pa.string()),
         ("fingerprint", pa.string()),
         ("selective", pa.bool_()),
@@ -38,7 +38,8 @@ def _found(status: Status, results: Path) -> Entry:
     except DamagedFileError as error:
         return Entry(status.run, "failed", cause=str(error), folder=results)
     provenance = stored.get("fingerprint"), stored.get("environments", [])
-    return Entry(status.run, status.state, status.round, status.cause, *provenance, folder=results)
+    cause = status.cause and status.cause.encode(errors="backslashreplace").decode()  # it may quote any file name
+    return Entry(status.run, status.state, status.round, cause, *provenance, folder=results)
 
 
 def read_merged(folder: Path) -> list[Entry]:

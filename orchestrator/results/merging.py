@@ -31,7 +31,7 @@ def _write_rows(entries: Sequence[Entry], name: str, draft: Path, stamp: dict[by
         schema,
         compression=dict.fromkeys(floats, "none") | dict.fromkeys(others, "zstd"),
         use_dictionary=others,
-        write_statistics=["run_id"],
+        write_statistics=["run_id", "round"],
         write_page_checksum=True,
     ) as writer:
         for batch in batched(pieces(entries, name), GROUP_BYTES):

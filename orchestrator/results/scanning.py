@@ -1,6 +1,5 @@
 """The rows of many runs, a piece at a time, so that memory does not grow with their number."""
 
-from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -35,9 +34,9 @@ def ahead(jobs: Iterable[Callable[[], T]], lead: int) -> Iterator[T]:
 
 
 def _sources(entries: Iterable[Entry], name: str) -> dict[Path, list[Entry]]:
-    """Each file with the runs that are wanted from it. In the order of ids, row groups cover few of them."""
+    """Each file with the runs that are wanted from it. Like runs are adjacent, so a table needs few row groups."""
     files = defaultdict(list)
-    for entry in sorted(entries, key=lambda entry: entry.id):
+    for entry in sorted(entries, key=lambda entry: (entry.run.tables, sorted(entry.run.labels.items()), entry.id)):
         if entry.round:
             files[entry.folder if entry.merged else RunFolder.of(entry.run, entry.folder).path].append(entry)
     return {folder / name: held for folder, held in files.items()}
@@ -64,26 +63,26 @@ def _read_run(path: Path, entry: Entry, columns: Sequence[str] | None) -> pa.Tab
 
 def _read_group(
     path: Path, metadata: pq.FileMetaData, group: int, ids: Collection[str], columns: Sequence[str] | None
-) -> pa.Table:
+) -> pa.Table | None:
     with opened(path, metadata=metadata, read_dictionary=["run_id"]) as file:
-        table = file.read_row_group(group, columns, use_threads=False)
-        runs = table["run_id"].combine_chunks()
-    wanted = [id in ids for id in runs.dictionary.to_pylist()]
+        runs = file.read_row_group(group, ["run_id"], use_threads=False)["run_id"].combine_chunks()
+        wanted = [id in ids for id in runs.dictionary.to_pylist()]
+        if not any(wanted):
+            return None
+        rest = [name for name in (columns or file.schema_arrow.names) if name != "run_id"]
+        table = file.read_row_group(group, rest, use_threads=False).add_column(0, "run_id", runs)
     return table if all(wanted) else table.filter(pa.array(wanted).take(runs.indices))
 
 
-def _jobs(path: Path, entries: list[Entry], columns: Sequence[str] | None) -> Iterator[Callable[[], pa.Table]]:
+def _jobs(path: Path, entries: list[Entry], columns: Sequence[str] | None) -> Iterator[Callable[[], pa.Table | None]]:
     if not entries[0].merged:
         yield partial(_read_run, path, entries[0], columns)
         return
     with opened(path) as file:
         metadata = file.metadata
-    ids = [entry.id for entry in entries]
-    wanted = set(ids)
+    ids = {entry.id for entry in entries}
     for group in range(metadata.num_row_groups):
-        bounds = metadata.row_group(group).column(0).statistics
-        if bounds is None or ((first := bisect_left(ids, bounds.min)) < len(ids) and ids[first] <= bounds.max):
-            yield partial(_read_group, path, metadata, group, wanted, columns)
+        yield partial(_read_group, path, metadata, group, ids, columns)
 
 
 def pieces(entries: Sequence[Entry], name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
@@ -91,7 +90,7 @@ def pieces(entries: Sequence[Entry], name: str, columns: Sequence[str] | None = 
     columns = list(dict.fromkeys(["run_id", "round", *columns])) if columns is not None else None
     jobs = (job for path, held in _sources(entries, name).items() for job in _jobs(path, held, columns))
     large = any(entry.merged for entry in entries) and (columns is None or len(columns) > 10)
-    return ahead(jobs, lead=_READERS if large else 16)
+    return (table for table in ahead(jobs, lead=_READERS if large else 16) if table is not None)
 
 
 def batched(tables: Iterable[pa.Table], size: int) -> Iterator[list[pa.Table]]:

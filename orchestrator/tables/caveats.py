@@ -92,7 +92,7 @@ def unfinished(entries: Sequence[Entry]) -> list[str]:
     left = Group({}, list(entries)).unfinished
     failed = [entry for entry in entries if entry.state == "failed"]
     lines = [f"Unfinished and not counted, of {len(entries):,} runs: {left}."] if left else []
-    lines += [f"Run {e.id} ({e.run.title}) failed: {e.cause}" for e in failed[:_LISTED_FAILURES]]
+    lines += [f"Run {e.id} ({e.run.title}) failed: {(e.cause or '').rstrip('.')}." for e in failed[:_LISTED_FAILURES]]
     return lines + ["`fedmast status` has the other causes."] * (len(failed) > _LISTED_FAILURES)
 
 

@@ -116,7 +116,7 @@ class Layout:
         for group in self.groups:
             cases[group.settings["attack"]].append(group)
         keys = [key for key in self.keys if owner(key) == "attack"]
-        return {name: ["attack", *(k for k in keys if not _fixes((), k, among))] for name, among in cases.items()}
+        return {name: ["attack", *(k for k in keys if _varies(k, among))] for name, among in cases.items()}
 
     @property
     def keys(self) -> list[str]:
@@ -140,6 +140,10 @@ def _precedence(key: str) -> tuple[int, bool]:
     return 1 + ("federation", "model", "attack", "defense").index(owner(key)), not key.endswith(".use")
 
 
+def _varies(key: str, groups: Iterable[Group]) -> bool:
+    return len({group.settings.get(key, ABSENT) for group in groups}) > 1
+
+
 def _fixes(context: Sequence[str], key: str, groups: Iterable[Group]) -> bool:
     seen: dict[tuple[Any, ...], Any] = {}
     for group in groups:
@@ -151,24 +155,28 @@ def _fixes(context: Sequence[str], key: str, groups: Iterable[Group]) -> bool:
 
 def _differing(key: str, groups: Sequence[Group]) -> dict[str, list[Group]]:
     """The scopes within which the setting varies."""
-    if _fixes((), key, groups):
+    if not _varies(key, groups):
         return {}
     scopes = defaultdict(list)
     for group in groups:
         scopes[group.scope(key)].append(group)
-    return {scope: members for scope, members in scopes.items() if not _fixes((), key, members)}
+    return {scope: members for scope, members in scopes.items() if _varies(key, members)}
 
 
 def _note(key: str, scope: str, groups: Sequence[Group], context: Sequence[str]) -> str:
-    causes = next(([name] for name in context if _fixes([name], key, groups)), None)
-    causes = causes or [name for name in context if not _fixes((), name, groups)]
+    subject = f"{key} of {scope}" if scope else key
+    if twin := next((name for name in context if all(g.key([name]) == g.key([key]) for g in groups)), None):
+        return f"{subject} equals {twin}."
+    likeliest = sorted(context, key=lambda name: name not in ("attack", "defense"))
+    causes = next(([name] for name in likeliest if _fixes([name], key, groups)), None)
+    causes = causes or [name for name in context if _varies(name, groups)]
     cases: dict[Any, dict[str, None]] = defaultdict(dict)
     for group in groups:
         cases[group.settings.get(key, ABSENT)]["/".join(map(shown, group.key(causes)))] = None
     *rare, (usual, where) = sorted(cases.items(), key=lambda case: len(case[1]))
     parts = [f"{shown(value) or 'absent'} ({', '.join(names)})" for value, names in rare]
     parts.append(f"else {shown(usual)}" if len(where) > 2 else f"{shown(usual) or 'absent'} ({', '.join(where)})")
-    return f"{key}{f' of {scope}' if scope else ''} by {'/'.join(causes)}: {'; '.join(parts)}."
+    return f"{subject} by {'/'.join(causes)}: {'; '.join(parts)}."
 
 
 def arrange(entries: Iterable[Entry], rows: Sequence[str], cols: Sequence[str] = (), timed: bool = False) -> Layout:

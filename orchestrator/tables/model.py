@@ -57,5 +57,5 @@ class Table:
 
     def labels(self, row: Row) -> list[str]:
         """The row's keys, with a mark on an attack that fails against FedAvg."""
-        marked = self.keys.index("attack") if "attack" in self.keys else 0
-        return [f"{key} {FAILED_MARK}" if row.attack_fails and at == marked else key for at, key in enumerate(row.keys)]
+        pairs = zip(self.keys, row.keys, strict=True)
+        return [f"{value} {FAILED_MARK}" if row.attack_fails and key == "attack" else value for key, value in pairs]

@@ -1,14 +1,16 @@
 """The `squeeze-pairs` table: how well each of the 231 pairs of features tells attackers from the rest."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import combinations
 
 import numpy as np
+import pyarrow as pa
 
 from fedmast.columns import BANK, SQUEEZE_PAIRS
 from fedmast.robust import TINY, z_scores
 from orchestrator.results.entry import Entry
-from orchestrator.results.scanning import pieces
+from orchestrator.results.scanning import ahead, pieces
 from orchestrator.store.folder import UPDATES
 from orchestrator.tables.measures import EACH_UPDATE, Measure
 from orchestrator.tables.model import Table
@@ -17,6 +19,7 @@ from orchestrator.tables.queries import Figures
 from orchestrator.tables.statistics import Window
 
 PAIRS = list(combinations(range(len(BANK)), 2))
+_SIDES = np.array(PAIRS).T
 _FIXED = [PAIRS.index((min(both), max(both))) for both in (list(map(BANK.index, pair)) for pair in SQUEEZE_PAIRS)]
 _PERCENTILES = [Measure(f"pair{n + 1}", f"Pair {n + 1}", EACH_UPDATE, "") for n in range(len(_FIXED))]
 _BEST_FIXED = Measure("best-fixed", "Best fixed", EACH_UPDATE, "")
@@ -33,6 +36,11 @@ def round_z_scores(rounds: np.ndarray, features: np.ndarray) -> np.ndarray:
     return z
 
 
+def _ratio(top: np.ndarray, variance: np.ndarray, least: float | np.ndarray) -> np.ndarray:
+    """A direction without spread, such as a constant feature, counts for nothing."""
+    return np.divide(top, variance, out=np.zeros_like(top), where=variance > least)
+
+
 def distances(z: np.ndarray, malicious: np.ndarray) -> np.ndarray | None:
     """For each of `PAIRS`, the Mahalanobis distance between the two classes' means, by their pooled covariance."""
     classes = z[malicious], z[~malicious]
@@ -40,26 +48,35 @@ def distances(z: np.ndarray, malicious: np.ndarray) -> np.ndarray | None:
         return None
     means = [members.mean(0) for members in classes]
     centred = np.concatenate([members - mean for members, mean in zip(classes, means, strict=True)])
-    pooled, pairs = centred.T @ centred / (len(z) - 2), np.array(PAIRS)
-    gaps = (means[0] - means[1])[pairs]
-    # The pseudo-inverse ignores a direction without spread, as when one feature of the two is constant.
-    inverses = np.linalg.pinv(pooled[pairs[:, :, None], pairs[:, None, :]], TINY, hermitian=True)
-    return np.sqrt(np.einsum("pi,pij,pj->p", gaps, inverses, gaps).clip(min=0))
+    # No BLAS here: waking its threads costs ten times the arithmetic.
+    by_feature = np.ascontiguousarray(centred.T)
+    pooled, gaps = np.einsum("in,jn->ij", by_feature, by_feature) / (len(z) - 2), means[0] - means[1]
+    first, second = _SIDES
+    # The first feature's part, plus that of what it leaves unexplained of the second.
+    slope = _ratio(pooled[first, second], pooled[first, first], TINY)
+    left = pooled[second, second] - slope * pooled[first, second]
+    own = _ratio((gaps[second] - slope * gaps[first]) ** 2, left, TINY * (1 + pooled[second, second]))
+    return np.sqrt(_ratio(gaps[first] ** 2, pooled[first, first], TINY) + own)
+
+
+def _in_piece(piece: pa.Table, spans: dict[str, tuple[int, int]]) -> dict[str, np.ndarray | None]:
+    """A run's rows are adjacent. An update that was not finite has no features, and takes no part."""
+    piece = piece.filter(piece["norm"].is_valid()) if piece["norm"].null_count else piece
+    runs, found = piece["run_id"].combine_chunks(), {}
+    rounds, malicious, *features = (piece[name].to_numpy() for name in ("round", "malicious", *BANK))
+    for number, start, count in zip(*np.unique(runs.indices, return_index=True, return_counts=True), strict=True):
+        first, last = spans[run_id := runs.dictionary[number].as_py()]
+        rows = slice(*(start + np.searchsorted(rounds[start : start + count], [first, last + 1])))
+        table = np.stack([column[rows] for column in features], axis=1)
+        table[np.isinf(table)] = np.nan
+        found[run_id] = distances(round_z_scores(rounds[rows], table), malicious[rows])
+    return found
 
 
 def _by_run(entries: Sequence[Entry], window: Window) -> Iterator[tuple[str, np.ndarray | None]]:
     spans = {entry.id: window.decisions(entry) for entry in entries}
-    for piece in pieces(entries, UPDATES, ["malicious", *BANK]):
-        piece = piece.filter(piece["norm"].is_valid())
-        runs = piece["run_id"].combine_chunks()
-        numbers, rounds, malicious = runs.indices.to_numpy(), piece["round"].to_numpy(), piece["malicious"].to_numpy()
-        features = np.stack([piece[name].to_numpy() for name in BANK], axis=1)
-        for number in np.unique(numbers):
-            first, last = spans[run_id := runs.dictionary[number].as_py()]
-            rows = (numbers == number) & (rounds >= first) & (rounds <= last)
-            table = features[rows]
-            table[np.isinf(table)] = np.nan
-            yield run_id, distances(round_z_scores(rounds[rows], table), malicious[rows])
+    jobs = (partial(_in_piece, piece, spans) for piece in pieces(entries, UPDATES, ["malicious", *BANK]))
+    return (item for found in ahead(jobs, lead=2) for item in found.items())
 
 
 def squeeze_pairs(request: Request) -> list[Table]:

@@ -90,7 +90,7 @@ def _beside_the_paper(request: Request, layout: Layout, design: Design, window: 
     columns: dict[str, dict[Group, Cell]] = {}
     for (name, theirs), cells in published.figures(layout.groups, [m.name for m in design.measures]).items():
         measure = MEASURES[name]
-        entry = layout.groups[0].entries[0]
+        entry = next(iter(cells)).entries[0]
         if measure.rounds(entry, theirs) != measure.rounds(entry, window):
             measure = over(measure, theirs)
             figures = request.study.figures(request.entries, [measure], window)
@@ -107,7 +107,7 @@ def _rows(
         lines[group.key(layout.rows)][group.key(layout.cols)] = group
     rows = []
     for key, line in lines.items():
-        fails = bool(layout.rows) and failing.issuperset(line.values())
+        fails = "attack" in layout.rows and failing.issuperset(line.values())
         cells = []
         for position in across:
             here = [

@@ -7,6 +7,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from fl.errors import InputError
 from orchestrator.results.entry import Entry
 from orchestrator.results.parquet import stacked, union
 from orchestrator.results.scanning import FIXED, batched, pieces
@@ -58,7 +59,11 @@ class Study:
             yield stacked([kept.select([name for name in schema.names if name in kept.schema.names])], schema)
             return
         for batch in batched(map(self._numbered, pieces(entries, file, columns)), BATCH_BYTES):
-            yield stacked(batch, schema)
+            try:
+                yield stacked(batch, schema)
+            except pa.ArrowInvalid as error:
+                own = ", ".join(name for name in columns if name not in fixed.names)
+                raise InputError(f"a defense has put text in one of the columns {own}: {error}") from None
 
     def rows(
         self,

@@ -7,7 +7,7 @@ from math import inf
 from orchestrator.tables import caveats
 from orchestrator.tables.layout import Group, arrange, ordered, owner, shown
 from orchestrator.tables.measures import named
-from orchestrator.tables.model import Cell, Row, Table
+from orchestrator.tables.model import FAILED_MARK, Cell, Row, Table
 from orchestrator.tables.pivot import Design, Request, mark_best, pivot, seeds, summary
 from orchestrator.tables.statistics import Window
 
@@ -51,12 +51,12 @@ def stress(request: Request) -> list[Table]:
             cells = [
                 Cell(digits=0),
                 asr[worst],
-                Cell(remark=layout.attack(worst) if measured else ""),
+                Cell(remark=layout.attack(worst) + f" {FAILED_MARK}" * (worst in failing) if measured else ""),
                 *(summary(worst, measure, figures[measure]) for measure in _MEASURES[1:]),
                 Cell(len(measured), remark=f"of {attacks}" if len(measured) < attacks else "", digits=0),
                 seeds(worst),
             ]
-            ranked.append(Row(list(map(shown, worst.key(setting + defense))), cells, {}, failing.issuperset(groups)))
+            ranked.append(Row(list(map(shown, worst.key(setting + defense))), cells))
             complete += ranked[-1:] * (len(measured) == attacks)
         rows += _rank(ranked, complete)
 

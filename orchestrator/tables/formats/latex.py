@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 from orchestrator.tables.formats.text import bands, blocks, headers, printable
 from orchestrator.tables.model import DASH, FAILED_MARK, Row, Table
@@ -28,7 +29,7 @@ _SPECIAL = {character: f"\\{character}" for character in "&%$#_{}"} | {
 _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
 )
-_PAGE_LINES, _PAGE_CHARACTERS, _FLOATS_IN_A_ROW = 58, 118, 8
+_PAGE_LINES, _PAGE_CHARACTERS, _FLOATS_IN_A_ROW = 62, 116, 8
 """What a page holds in footnote size, with margins of 2 cm; and how many floats LaTeX can safely keep waiting."""
 
 
@@ -76,21 +77,42 @@ def _tabular(table: Table, heads: Sequence[list[str]], rows: Sequence[Row], band
     yield from (r"\bottomrule", r"\end{tabular}")
 
 
+def _width(text: str) -> float:
+    """In digits, roughly."""
+    return sum(0.65 if character in " .,:()-fijlrt" else 1.4 if character in "±%mwMW" else 1 for character in text)
+
+
+def _pages(table: Table, length: int) -> Iterator[list[Row]]:
+    """Rivals stay on one page if they fit. The rule above them takes most of a line."""
+    page: list[Row] = []
+    used, leading = 0.0, blocks(table)
+    for _, block in groupby(table.rows, lambda row: row.keys[:leading]):
+        rivals = list(block)
+        for part in (rivals[at : at + length] for at in range(0, len(rivals), length)):
+            if page and used + len(part) > length:
+                yield page
+                page, used = [], 0
+            page += part
+            used += len(part) + 0.6
+    yield page
+
+
 def _floats(table: Table) -> Iterator[str]:
     """A table that is too wide or too long for a page is continued."""
     columns = zip(*([*table.labels(row), *(cell.text for cell in row.cells)] for row in table.rows), strict=True)
     heads = headers(table)
     titles = [[key] for key in table.keys] + heads
-    widths = [max(map(len, (*lines, *texts))) + 3 for lines, texts in zip(titles, columns, strict=True)]
+    widths = [max(map(_width, (*lines, *texts))) + 3 for lines, texts in zip(titles, columns, strict=True)]
     across = bands(widths[len(table.keys) :], _PAGE_CHARACTERS - sum(widths[: len(table.keys)]))
-    length = max(20, _PAGE_LINES - sum(1 + len(note) // _PAGE_CHARACTERS for note in table.notes))
-    parts = [(table.rows[at : at + length], band) for band in across for at in range(0, len(table.rows), length)]
+    notes = " ".join(table.notes)
+    pages = list(_pages(table, max(20, _PAGE_LINES - int(_width(notes) // _PAGE_CHARACTERS))))
+    parts = [(rows, band) for band in across for rows in pages]
     for number, (rows, band) in enumerate(parts):
         caption = escape(f"{table.title}, continued." if number else f"{table.title}. {table.caption}")
         lines = [r"\begin{table}[tbp]", r"\centering\footnotesize", rf"\caption{{{caption}}}"]
         lines += [rf"\label{{tab:{table.name}}}"] * (not number) + [r"\smallskip", *_tabular(table, heads, rows, band)]
-        if table.notes and number == len(parts) - 1:
-            lines += [r"\par\smallskip\raggedright", *(escape(note) + r"\par" for note in table.notes)]
+        if notes and number == len(parts) - 1:
+            lines += [r"\par\smallskip\raggedright", escape(notes)]
         yield "\n".join([*lines, r"\end{table}", ""])
 
 

@@ -11,9 +11,9 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def bands(widths: Sequence[int], room: int) -> list[range]:
+def bands(widths: Sequence[float], room: float) -> list[range]:
     """The columns in runs that each fit the room; one that is too wide stands alone."""
-    starts, used = [0], 0
+    starts, used = [0], 0.0
     for position, width in enumerate(widths):
         if used and used + width > room:
             starts.append(position)

@@ -1,11 +1,13 @@
 import json
 import shutil
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
 from orchestrator.results import load, merging
-from orchestrator.store.rows import FORMAT_KEY
+from orchestrator.results.catalog import RUN_COLUMNS
+from orchestrator.store.rows import FORMAT_KEY, ROUND_COLUMNS, UPDATE_COLUMNS
 from tests.orchestrator.results.made import planned, printed, refused, sheet, write
 from tests.support import call
 
@@ -29,7 +31,7 @@ def test_merged_files_hold_what_load_gives(tmp_path):
     assert load(tmp_path / "m") == loaded
     for name, table in loaded._asdict().items():
         assert pq.read_table(tmp_path / "m" / f"{name}.parquet").equals(table)
-    states = {run["defense"]: (run["state"], run["round"]) for run in loaded.runs.to_pylist()}
+    states = {run["defense"]: (run["state"], run["last_round"]) for run in loaded.runs.to_pylist()}
     assert states == {"fedmast": ("done", 4), "fedavg": ("interrupted", 2), "flame": ("pending", 0)}
     assert (loaded.rounds.num_rows, loaded.updates.num_rows, loaded.updates["score"].null_count) == (8, 24, 8)
 
@@ -155,3 +157,9 @@ def test_a_run_in_a_newer_format_is_refused_by_name(tmp_path, name):
     else:
         pq.write_table(pq.read_table(path).replace_schema_metadata({FORMAT_KEY: "99"}), path)
     assert f"{path} has format version 99" in refused("merge", tmp_path, "--out", tmp_path / "m")
+
+
+def test_the_docs_name_every_stored_column():
+    text = (Path(__file__).parents[3] / "docs" / "results.md").read_text()
+    names = RUN_COLUMNS.names + ROUND_COLUMNS.names + UPDATE_COLUMNS.names
+    assert [name for name in names if f"`{name}`" not in text] == []

@@ -170,6 +170,11 @@ def test_a_mistaken_option_is_named(tmp_path, arguments, said):
     assert said in refused("tables", tmp_path, *arguments.split())
 
 
+def test_text_in_a_column_that_a_table_needs_as_numbers_is_named(tmp_path):
+    write(tmp_path, planned("mine", tables=["axes"]), updates={"d_round": "high"})
+    assert "d_round" in refused("tables", tmp_path, "--table", "axes")
+
+
 def test_grid_keeps_its_own_runs_and_shows_those_that_are_missing(tmp_path):
     first, *_ = plan("demo").runs
     write(tmp_path, first)
