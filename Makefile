@@ -1,19 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint reference
-
-install: .venv/installed
+.PHONY: demo test lint gpu reference
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-demo: install
+.venv/installed-dev: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev,flower]'
+	touch $@ .venv/installed
+
+demo: .venv/installed
 	$(BIN)/fedmast run demo
 
-lint: install
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -22,6 +25,11 @@ lint: install
 test: lint
 	$(BIN)/pytest
 
-reference: install
+gpu: .venv/installed-dev
+	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "torch sees no CUDA device"'
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks --device cuda
+
+reference: .venv/installed
 	printf '# Reference\n\nEvery name and setting, as `fedmast list` prints them. `make reference` writes this page.\n' > docs/reference.md
 	FEDMAST_DATA=/dev/null $(BIN)/fedmast list --markdown >> docs/reference.md

@@ -24,22 +24,23 @@ class Ideal:
         baseline, raw = (history.get("baseline"), history.get("raw")) if history else (None, None)
         guess = proxies.mean(0) if last_update is None else last_update.cpu()
         self.baseline = (guess if baseline is None else torch.from_numpy(baseline)).double()
-        self.proxies, self.layout = proxies.double(), layout
-        self.count = max(count, len(proxies) + 1)
-        mean = self.proxies.sum(0) / len(proxies)
-        table = measure(self.proxies, mean, len(proxies), self.baseline, layout).nan_to_num().numpy()
+        self.proxies, self.layout, self.count = proxies.double(), layout, max(2, count)
+        rest = [torch.cat([self.proxies[:row], self.proxies[row + 1 :]]) for row in range(len(proxies))]
+        table = torch.stack(list(map(self._features, self.proxies, rest))).nan_to_num().numpy()
         centre, spread = robust.median(table), np.maximum(robust.mad(table), table.std(0))
         if raw is not None:
             known = np.flatnonzero(~np.isnan(raw[0]))
             centre[: len(BANK)][known], spread[: len(BANK)][known] = raw[:, known]
         self.centre, self.spread = torch.from_numpy(centre), torch.from_numpy(spread).clamp(min=1e-9)
 
+    def _features(self, update: Tensor, others: Tensor) -> Tensor:
+        # Honest updates are nearly orthogonal, so the sum of more of them grows with the root of their count.
+        mean = (update + others.sum(0) * ((self.count - 1) / len(others)) ** 0.5) / self.count
+        return measure(update[None], mean, self.count, self.baseline, self.layout)[0]
+
     def deviations(self, update: Tensor) -> Tensor:
         """In spreads, for each feature, in a round whose other clients are like the proxies."""
-        # Honest updates are nearly orthogonal, so the sum of more of them grows with the root of their count.
-        others = self.proxies.sum(0) * ((self.count - 1) / len(self.proxies)) ** 0.5
-        features = measure(update[None], (others + update) / self.count, self.count, self.baseline, self.layout)
-        return ((features[0] - self.centre) / self.spread).nan_to_num(0, 0, 0)
+        return ((self._features(update, self.proxies) - self.centre) / self.spread).nan_to_num(0, 0, 0)
 
 
 class WhiteBox(Insider):
@@ -51,8 +52,10 @@ class WhiteBox(Insider):
     poison: Poison = 20 / 64
     proxies: int = Field(6, ge=3)
     """Honest updates, on the pool's data, that stand in for the round's other clients."""
-    steps: int = Field(30, ge=0)
-    """Adam steps on the update."""
+    steps: int = Field(15, ge=0)
+    """Steps of gradient descent on the update."""
+    step_size: float = Field(0.05, gt=0)
+    """Length of the first step, as a share of the update's."""
     tolerance: float = Field(1.0, ge=0)
     """Spreads by which a feature may deviate at no cost."""
     keep: float = Field(3.0, ge=0)
@@ -83,13 +86,13 @@ class WhiteBox(Insider):
         return Submission(update, honest.buffers, notes)
 
     def disguise(self, backdoor: Tensor, ideal: Ideal) -> Tensor:
-        update, length = backdoor.clone().requires_grad_(), backdoor.norm().clamp(min=1e-12)
-        adam = torch.optim.Adam([update], lr=0.05 * length.item() / len(backdoor) ** 0.5)
-        for _ in range(self.steps):
-            excess = (ideal.deviations(update).abs() - self.tolerance).relu()
+        update, length = backdoor, backdoor.norm().clamp(min=1e-12)
+        velocity = torch.zeros_like(update)
+        for step in range(self.steps):
+            excess = (ideal.deviations(update := update.clone().requires_grad_()).abs() - self.tolerance).relu()
             loss = torch.nn.functional.huber_loss(excess, torch.zeros_like(excess), reduction="sum")
-            update.grad = torch.autograd.grad(loss - self.keep * update @ backdoor / length**2, update)[0].nan_to_num(
-                0, 0, 0
-            )
-            adam.step()
-        return update.detach()
+            slope = torch.autograd.grad(loss - self.keep * update @ backdoor / length**2, update)[0].nan_to_num(0, 0, 0)
+            # The features' slopes differ by orders of magnitude, so only the direction counts.
+            velocity = 0.7 * velocity + slope / slope.norm().clamp(min=1e-300)
+            update = update.detach() - self.step_size * (1 - step / self.steps) * length * velocity
+        return update

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from fl.data import cache
-from orchestrator.engine.ray_cluster import private_environment, private_folder
+from orchestrator.engine.ray_cluster import private_environment
+from orchestrator.engine.scratch import private_folder
 from orchestrator.engine.task import Task
 from orchestrator.engine.world import World
 
@@ -60,7 +61,6 @@ def rounds(task: Task, weights: Path, workers: int, cores: int, device: str) -> 
                 "PEER_DEVICE": device,
                 "FLWR_TELEMETRY_ENABLED": "0",
                 "FLWR_DISABLE_UPDATE_CHECK": "1",
-                "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
                 "RAY_AUTH_MODE": "token",
                 "RAY_AUTH_TOKEN": secrets.token_hex(32),
             }

@@ -1,5 +1,6 @@
 """FedMAST as a defense, the recording of its frozen history, and its features under other defenses."""
 
+from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,8 +12,8 @@ from fedmast import history as histories
 from fedmast.columns import FEATURES
 from fedmast.extraction import extract
 from fedmast.history import History
-from fedmast.judge import Decision, Judge
-from fedmast.rules import Rules
+from fedmast.judge import Decides, Decision, Judge
+from fedmast.rules import Rules, Source
 from fedmast.selection import QUORUM
 from fl.combine import median_step, trimmed_step, weighted_step
 from fl.defense import Defense, Round, ServerTraining, Step, Verdict
@@ -30,8 +31,8 @@ def feature_columns(table: np.ndarray) -> dict[str, Any]:
     return dict(zip(FEATURES, table.T, strict=True))
 
 
-class FedMast(Rules, Defense):
-    """Scores the structure of each update on seven axes, and contains suspicious rounds."""
+class Structural(Source, Defense):
+    """A defense that decides on FedMAST's features, with a history."""
 
     def fit(self, setup: Setup) -> Self:
         if setup.clients_per_round < QUORUM:
@@ -44,13 +45,17 @@ class FedMast(Rules, Defense):
     @property
     def records_history(self) -> bool:
         """Whether a history must be recorded before the run, and its path then given as `history`."""
-        return self.history == "frozen" and "history" not in self.ablate
+        return self.history == "frozen" and self._uses_history
+
+    @property
+    def _uses_history(self) -> bool:
+        return True
 
     def server_training(self) -> ServerTraining | None:
         return ServerTraining("clients", 6) if self.baseline == "server-trained" else None
 
     def _first_history(self, layout: Layout) -> History:
-        if self.history == "rolling" or "history" in self.ablate:
+        if self.history == "rolling" or not self._uses_history:
             return History()
         if self.records_history:
             raise ValueError('outside `fedmast run`, history must be "rolling" or the path of a recorded one')
@@ -59,8 +64,8 @@ class FedMast(Rules, Defense):
             raise ValueError(f"{self.history} was made for another model")
         return replace(histories.read(Path(self.history)), baseline=layout.params.flatten(tensors).numpy())
 
-    def _judge(self, round: Round, state: State) -> Judge:
-        return Judge.restore(self, state) if state else Judge(self, self._first_history(round.layout))
+    @abstractmethod
+    def _judge(self, round: Round, state: State) -> Decides: ...
 
     def _step(self, round: Round, decision: Decision) -> Step | None:
         accepted = torch.from_numpy(decision.accepted)
@@ -93,6 +98,19 @@ class FedMast(Rules, Defense):
         )
 
 
+class FedMast(Rules, Structural):
+    """Scores the structure of each update on seven axes, and contains suspicious rounds."""
+
+    @property
+    def _uses_history(self) -> bool:
+        return "history" not in self.ablate
+
+    def _judge(self, round: Round, state: State) -> Judge:
+        if state:
+            return Judge.restore(self, state)
+        return Judge(self, replace(self._first_history(round.layout), clean=None, clean_clients=[]))
+
+
 class Recorder(FedMast):
     """FedAvg, watched by a rolling FedMAST that decides nothing and only admits."""
 
@@ -103,6 +121,9 @@ class Recorder(FedMast):
 
     def aggregate(self, round: Round, state: State) -> Verdict:
         verdict = super().aggregate(round, state)
+        history = History(**state["history"])
+        history.note_clean(list(map(str, round.clients)), np.column_stack([verdict.columns[name] for name in FEATURES]))
+        state["history"] = vars(history)
         note_complete_statistics(state)
         return Verdict(verdict.step, events=verdict.events, columns=verdict.columns)
 

@@ -9,7 +9,7 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from fedmast import robust
-from fedmast.columns import BANK, SIGNATURE, at
+from fedmast.columns import BANK, FEATURES, SIGNATURE, at
 from fl.errors import DamagedFileError, InputError
 from fl.files import FORMAT, read_json, versioned_json
 
@@ -38,6 +38,13 @@ class History:
     frozen: bool = False
     admitted: list[dict[str, Any]] = field(default_factory=list)
     """The recent rounds behind rolling statistics."""
+    clean: np.ndarray | None = None
+    """The features of every update of the attack-free rounds, on which `fedmast-plus` calibrates."""
+    clean_clients: list[str] = field(default_factory=list)
+
+    def note_clean(self, clients: list[str], table: np.ndarray) -> None:
+        self.clean = table if self.clean is None else np.concatenate([self.clean, table])
+        self.clean_clients = self.clean_clients + clients
 
     def admit(self, round: int, table: np.ndarray, z: np.ndarray, window: int) -> None:
         """Learn from the trusted rows of a round without events."""
@@ -70,6 +77,9 @@ def files(name: str, history: History, made_for: dict[str, Any], baseline: dict[
         "signature": history.signature.tolist(),
         "signature_rounds": history.signature_rounds,
     }
+    if history.clean is not None:
+        values = np.where(np.isnan(history.clean), None, history.clean).T.tolist()  # type: ignore[call-overload]
+        content["clean"] = {"client": history.clean_clients, **dict(zip(FEATURES, values, strict=True))}
     sidecar = safetensors.numpy.save(tensors, {"format": str(FORMAT)})
     return {Path(name).with_suffix(".safetensors").name: sidecar, name: versioned_json(content)}
 
@@ -87,7 +97,11 @@ def read(path: Path) -> History:
     try:
         signature = np.array(content["signature"], float).reshape(len(SIGNATURE))
         rounds = int(content["signature_rounds"])
-        return History(as_array(content["raw"]), as_array(content["z"]), signature, rounds, frozen=True)
+        history = History(as_array(content["raw"]), as_array(content["z"]), signature, rounds, frozen=True)
+        if clean := content.get("clean"):
+            table = np.array([clean[name] for name in FEATURES], float).T.reshape(len(clean["client"]), len(FEATURES))
+            history.note_clean([str(client) for client in clean["client"]], table)
+        return history
     except (KeyError, ValueError, TypeError, AttributeError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise DamagedFileError(f"{path} is not a FedMAST history: {cause}") from None

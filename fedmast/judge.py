@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -29,11 +29,25 @@ class Decision:
         return np.array([reason is None for reason in self.reasons])
 
 
+class Decides(Protocol):
+    measures: ClassVar[tuple[str, ...]]
+
+    @property
+    def history(self) -> History: ...
+
+    def export(self) -> dict[str, Any]: ...
+
+    def decide(self, round: int, clients: Sequence[int | str], table: np.ndarray) -> Decision: ...
+
+
 @dataclass
 class Judge:
     rules: Rules
     history: History = field(default_factory=History)
     tracks: Tracks = field(default_factory=Tracks)
+
+    measures: ClassVar[tuple[str, ...]] = ("score", *(f"{prefix}_{axis}" for prefix in "dt" for axis in AXES))
+    """Its numeric columns."""
 
     def export(self) -> dict[str, Any]:
         return {"history": vars(self.history), "tracks": vars(self.tracks)}

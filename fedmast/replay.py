@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fedmast.columns import AXES, FEATURES
-from fedmast.judge import Judge
+from fedmast.columns import FEATURES
+from fedmast.judge import Decides
 from fl.errors import InputError
 
-SCHEMA = pa.schema(
-    [("round", pa.int64()), ("client", pa.int64()), ("accepted", pa.bool_()), ("reason", pa.string())]
-    + [("policy", pa.string()), ("events", pa.list_(pa.string())), ("score", pa.float64())]
-    + [(f"{prefix}_{axis}", pa.float64()) for prefix in "dt" for axis in AXES]
-)
+_COLUMNS = {
+    "round": pa.int64(),
+    "client": pa.int64(),
+    "accepted": pa.bool_(),
+    "reason": pa.string(),
+    "policy": pa.string(),
+    "events": pa.list_(pa.string()),
+}
 
 
 def _checked(updates: pa.Table) -> pa.Table:
@@ -39,7 +42,7 @@ def _checked(updates: pa.Table) -> pa.Table:
     return table.sort_by([("round", "ascending"), ("client", "ascending")])
 
 
-def replay(updates: pa.Table, judge: Judge) -> pa.Table:
+def replay(updates: pa.Table, judge: Decides) -> pa.Table:
     """A row for each update, by round and client. A row without features stands for one that was not finite."""
     updates = _checked(updates)
     rounds, clients = updates["round"].to_pylist(), updates["client"].to_pylist()
@@ -51,7 +54,9 @@ def replay(updates: pa.Table, judge: Judge) -> pa.Table:
         rows = list(group)
         scored = [row for row in rows if finite[row]]
         decision = judge.decide(round, [clients[row] for row in scored], table[scored])
-        values = {n: np.broadcast_to(v, len(scored)).tolist() for n, v in decision.columns.items() if n in SCHEMA.names}
+        values = {
+            n: np.broadcast_to(v, len(scored)).tolist() for n, v in decision.columns.items() if n in judge.measures
+        }
         found = {
             row: {"accepted": reason is None, "reason": reason} | {name: values[name][i] for name in values}
             for i, (row, reason) in enumerate(zip(scored, decision.reasons, strict=True))
@@ -64,4 +69,4 @@ def replay(updates: pa.Table, judge: Judge) -> pa.Table:
                 "events": decision.events,
             }
             out.append(shared | found.get(row, {"accepted": False, "reason": "non-finite"}))
-    return pa.Table.from_pylist(out, SCHEMA)
+    return pa.Table.from_pylist(out, pa.schema(_COLUMNS | dict.fromkeys(judge.measures, pa.float64())))

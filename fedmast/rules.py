@@ -7,7 +7,16 @@ from pydantic import Field, field_validator
 from fl.settings import Many, Named, NamesFile, Settings
 
 
-class Rules(Settings):
+class Source(Settings):
+    history: Annotated[str, NamesFile(("frozen", "rolling"), (".safetensors",))] = "frozen"
+    """`frozen` (recorded from attack-free rounds), `rolling` (built during the run), or a history's JSON file."""
+    history_rounds: int = Field(50, ge=3)
+    """Attack-free rounds behind a frozen history."""
+    baseline: Named[Literal["history", "server-trained"]] = "history"
+    """Where the baseline update comes from. `server-trained` gives the server six clients' data a round."""
+
+
+class Rules(Source):
     k: float = Field(3.0, gt=0)
     """A threshold lies this many MADs above the round's median."""
     min_accept: int = Field(5, ge=3)
@@ -20,12 +29,6 @@ class Rules(Settings):
     """Earlier appearances in a client's trajectory."""
     containment: Named[Literal["median", "trimmed-mean", "mean", "keep"]] = "median"
     """How a suspicious round is aggregated."""
-    history: Annotated[str, NamesFile(("frozen", "rolling"), (".safetensors",))] = "frozen"
-    """`frozen` (recorded from attack-free rounds), `rolling` (built during the run), or a history's JSON file."""
-    history_rounds: int = Field(50, ge=3)
-    """Attack-free rounds behind a frozen history."""
-    baseline: Named[Literal["history", "server-trained"]] = "history"
-    """Where the baseline update comes from. `server-trained` gives the server six clients' data a round."""
     spectral_percentile: float = Field(85.0, ge=0, le=100)
     """The percentile of all active drifts that is the spectral threshold."""
     spectral_floor: float = 1.2

@@ -113,7 +113,7 @@ def finite_rows(round: Round) -> Tensor:
     """The rows without NaN or infinity, by rising client id."""
     # A row's extremes are finite exactly when all of it is, and they cost no temporary copy.
     extremes = [t for part in (round.updates, round.buffers) if part.shape[1] for t in (part.amin(1), part.amax(1))]
-    by_id = torch.tensor(round.clients).argsort()
+    by_id = torch.tensor(sorted(range(len(round)), key=round.clients.__getitem__))
     return by_id[torch.stack(extremes).isfinite().all(0)[by_id]]
 
 

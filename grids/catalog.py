@@ -5,6 +5,7 @@ from typing import Any
 
 from attacks import ATTACKS, variants
 from fedmast.defense import FedMast
+from fedmast.plus.defense import FedMastPlus
 from fl import defenses
 from fl.attack import Attack, Coalition
 from fl.defense import Defense
@@ -16,7 +17,7 @@ from fl.small_cnn import SmallCnn
 BUILT_IN: dict[str, Mapping[str, type[Component]]] = {
     "model": {"tiny-resnet18": TinyResNet18, "small-cnn": SmallCnn},
     "attack": ATTACKS,
-    "defense": {"fedmast": FedMast, **defenses.BASELINES},
+    "defense": {"fedmast": FedMast, "fedmast-plus": FedMastPlus, **defenses.BASELINES},
 }
 VARIANTS: dict[str, Mapping[str, Mapping[str, Any]]] = {
     "model": {},

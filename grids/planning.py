@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any, TypeVar
 
 from fedmast import history
-from fedmast.defense import FedMast, Recorder
+from fedmast.defense import Recorder, Structural
 from fl.attack import Campaign, NoAttack
 from fl.data import cache
 from fl.data.catalog import Facts
@@ -95,10 +95,10 @@ class _Planner:
             lambda: self._check(model, setup, federation),
         )
         needs = self._pretraining(federation, facts, model)
-        if isinstance(defense, FedMast) and defense.records_history:
+        if isinstance(defense, Structural) and defense.records_history:
             key = (federation, model.digest, defense.history_rounds, defense.baseline)
             needs = [*needs, self._once(key, lambda: self._history(federation, facts, model, defense, needs))]
-        elif isinstance(defense, FedMast) and (path := self.paths.get(defense.history)):
+        elif isinstance(defense, Structural) and (path := self.paths.get(defense.history)):
             self._once((path, model.digest, given.dataset, setup.shape), lambda: _check_history(path, config))
         labels = {kind: choice.label for kind, choice in choices.items()}
         cost = _cost(federation, facts, attack, evaluated=True)
@@ -133,7 +133,7 @@ class _Planner:
 
         return self._once((*bearing.values(), model.digest), share)
 
-    def _history(self, federation: Federation, facts: Facts, model: Part, defense: FedMast, needs: list[str]) -> str:
+    def _history(self, federation: Federation, facts: Facts, model: Part, defense: Structural, needs: list[str]) -> str:
         clean = federation.model_copy(update={"rounds": defense.history_rounds})
         recorder = Part("defense", RECORDER, Recorder(baseline=defense.baseline))
         return self._share("history", clean, model, recorder, needs=needs, cost=_cost(clean, facts, None, False))

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fl.combine import chosen, median, squared_distances
 from fl.defense import Defense, Round, Step, Verdict
-from fl.defenses.multi_krum import assumed_attackers, krum_scores
+from fl.defenses.multi_krum import assumed_attackers, krum_order
 from fl.packing import State
 from fl.settings import Setup
 
@@ -24,12 +24,10 @@ class Bulyan(Defense):
     def aggregate(self, round: Round, state: State) -> Verdict:
         count, distances = len(round), squared_distances(round.updates)
         f = max(0, min(1 if self.f is None else self.f, (count - 3) // 4))
-        left, picked = list(range(count)), list[int]()
+        # The last picks have one neighbour, so the nearest two tie. The better score in the whole round goes first.
+        left, picked = krum_order(distances, f).tolist(), list[int]()
         for _ in range(count - 2 * f):
-            # The last picks have one neighbour, so the nearest two tie: the one nearer to all the others goes first.
-            ties = distances[left].sum(1).tolist()
-            scores = krum_scores(distances[left][:, left], f).tolist()
-            picked.append(left.pop(min(range(len(left)), key=list(zip(scores, ties, strict=True)).__getitem__)))
+            picked.append(left.pop(int(krum_order(distances[left][:, left], f)[0])))
         rows = round.updates[picked]
         nearest = (rows - median(rows)).abs().T.contiguous().argsort(stable=True)[:, : count - 4 * f]
         step = Step(rows.T.gather(1, nearest).mean(1), round.buffers[picked].mean(0))

@@ -11,7 +11,7 @@ from fl.randomness import Stream
 from orchestrator.checks.bench import SETUP, expect, through_checkpoint, trained
 from orchestrator.store.rows import UPDATE_COLUMNS, update_table
 
-ROUNDS = 7
+ROUNDS = 9
 
 
 def sample_round(seed: int, number: int) -> Round:
@@ -70,7 +70,7 @@ def the_order_of_clients_does_not_matter(defense: Defense, seed: int) -> None:
 def an_update_that_is_not_finite_is_rejected_and_recorded(defense: Defense, seed: int) -> None:
     def spoiled(round: Round) -> Round:
         # From one bad update to nothing but bad ones, so that the defense also meets rounds of 2, 1 and 0.
-        bad = (1, 1, 1, 1, len(round) - 2, len(round) - 1, len(round))[round.number - 1]
+        bad = (1, 1, 1, 1, 1, 1, len(round) - 2, len(round) - 1, len(round))[round.number - 1]
         (round.buffers if round.number == 2 else round.updates)[-bad:, 5] = (torch.nan, torch.inf)[round.number % 2]
         return round
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedmast.defense import FedMast
+from fedmast.defense import Structural
 from fl.errors import InputError, match
 from fl.settings import Component
 from grids import catalog, plugins
@@ -29,8 +29,8 @@ def subject(name: str, sets: Sequence[str] = ()) -> tuple[str, Component]:
         kind = built_in_names()[name := match(name, built_in_names(), "component")]
         values = dict(catalog.VARIANTS[kind].get(name, {"use": name}))
         component = catalog.BUILT_IN[kind][values.pop("use")]
-    if issubclass(component, FedMast):
-        values["history"] = "rolling"
+    if issubclass(component, Structural):
+        values |= {"history": "rolling", "history_rounds": 3}
     values |= assigned(component, sets)
     try:
         unfitted = validated(component, values)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fl.errors import DamagedFileError, InputError
+from fl.errors import DamagedFileError, InputError, match
 
 app = typer.Typer()
 
@@ -20,6 +20,7 @@ def replay(
     sets: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One of FedMAST's settings.")
     ] = None,
+    defense: Annotated[str, typer.Option(metavar="NAME", help="fedmast or fedmast-plus.")] = "fedmast",
 ) -> None:
     """Make FedMAST's decisions on recorded features, without training."""
     import pyarrow as pa
@@ -28,6 +29,7 @@ def replay(
     from fedmast import history as histories
     from fedmast import replay as replaying
     from fedmast.judge import Judge
+    from fedmast.plus.judge import PlusJudge, PlusRules
     from fedmast.rules import Rules
     from fl.files import check_format, write_bytes
     from grids.schema import assigned
@@ -40,10 +42,15 @@ def replay(
             raise InputError(f"--out would overwrite {path}")
     if not out.parent.is_dir():
         raise InputError(f"--out: there is no folder {out.parent}")
-    values = assigned(Rules, sets or ())
-    if settled := values.keys() & {"history", "history_rounds", "baseline"}:
+    plus = match(defense, ("fedmast", "fedmast-plus"), "defense") == "fedmast-plus"
+    values = assigned(PlusRules if plus else Rules, sets or ())
+    if settled := values.keys() & {"history", "baseline"}:
         raise InputError(f"--set {min(settled)}: the recorded features settle it; --history gives a frozen history")
-    judge = Judge(Rules(**values), histories.read(history) if history else histories.History())
+    start = histories.read(history) if history else histories.History()
+    try:
+        judge = PlusJudge.start(PlusRules(**values), start) if plus else Judge(Rules(**values), start)
+    except ValueError as error:
+        raise InputError(f"{history}: {error}") from None
     try:
         recorded = pq.ParquetFile(updates, page_checksum_verification=True).read()
     except (pa.ArrowException, OSError) as error:

@@ -11,7 +11,7 @@ import torch
 
 from fedmast import history as histories
 from fedmast.columns import FEATURES
-from fedmast.defense import FedMast, feature_columns, feature_table, frozen_history
+from fedmast.defense import Structural, feature_columns, feature_table, frozen_history
 from fl.attack import Insider, Submission
 from fl.defense import Defense, Round, Ruling, finite_rows, rule, spread
 from fl.learner import Learner, Tally
@@ -64,7 +64,7 @@ class Server:
         defense = self.world.defense
         if recorded := self.task.needed("history"):
             return defense.model_copy(update={"history": str(recorded / HISTORY)})
-        if isinstance(defense, FedMast) and defense.history not in ("frozen", "rolling"):
+        if isinstance(defense, Structural) and defense.history not in ("frozen", "rolling"):
             histories.check_made_for(Path(defense.history), made_for(self.task.run.config, self.task.fingerprint))
         return defense
 
@@ -123,7 +123,7 @@ class Server:
 
         # Features are taken first, in case the defense changes the updates in place.
         began = time.perf_counter()
-        logged = {} if isinstance(self.defense, FedMast) else self._features(round)
+        logged = {} if isinstance(self.defense, Structural) else self._features(round)
         seconds["logging"] = (logged_at := time.perf_counter()) - began
         ruling = rule(self.defense, round, self.model, self.defense_state)
         seconds["defense"] += time.perf_counter() - logged_at
@@ -168,7 +168,7 @@ class Server:
     def _apply(self, ruling: Ruling) -> None:
         if ruling.applied is not None:
             self.last_change = Weights(ruling.applied, ruling.model.buffers - self.model.buffers)
-            if not isinstance(self.defense, FedMast):
+            if not isinstance(self.defense, Structural):
                 self.logged.follow(ruling.applied.numpy())
         self.model = ruling.model
 

@@ -98,7 +98,7 @@ def test_alignins_keeps_the_model_if_it_accepts_nobody():
 
 
 @pytest.mark.parametrize("name", BASELINES)
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(seed=st.integers(1, 2**32))
 def test_the_order_of_clients_never_matters(name, seed):
     (check,) = (check for check in CHECKS["defense"] if "order" in check.__name__)

@@ -21,6 +21,13 @@ from tests.support import TINY, call, column, hashes, states
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 BRIEF = """
+[attack.a3fl]
+trigger_epochs = 1
+[attack.white-box]
+steps = 1
+reset_after = 2
+[defense.fedmast-plus]
+history = "rolling"
 [attack.neurotoxin]
 epochs = 2
 [attack.lga]

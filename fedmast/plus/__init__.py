@@ -1,0 +1,1 @@
+"""`fedmast-plus`: FedMAST's features and history, with one test whose false-positive rate the user sets."""
