@@ -68,8 +68,9 @@ def steps(bench: Bench) -> None:
         )
         best = 2 * 8 * 1024 * kernel.numel() / _milliseconds(dense, 9) / 1e6
         print(
-            f"{precision}: a step of 64 images {step:.1f} ms ({3 * 64 * flop / step / 1e6:.0f} GFLOP/s); evaluation of "
-            f"1,000 {test:.0f} ms ({1900 * flop / test / 1e6:.0f} GFLOP/s); one core on a 256-channel layer {best:.0f} GFLOP/s"
+            f"{precision}: a step of 64 images {step:.1f} ms ({3 * 64 * flop / step / 1e6:.0f} GFLOP/s); "
+            f"evaluation of 1,000 {test:.0f} ms ({1900 * flop / test / 1e6:.0f} GFLOP/s); "
+            f"one core on a 256-channel layer {best:.0f} GFLOP/s"
         )
 
 

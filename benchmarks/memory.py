@@ -42,5 +42,5 @@ def memory(bench: Bench) -> None:
         bench.run(bench.grid(f"clients-{clients}", f"rounds = 2\nclients = {clients}"), watch=watch)
         total, mapped = map(max, zip(*samples, strict=True))
         print(
-            f"{clients} clients: at most {total:.0f} MiB, {mapped:.0f} of it the {data.stat().st_size >> 20} MiB data set"
+            f"{clients} clients: peak {total:.0f} MiB, {mapped:.0f} of it the {data.stat().st_size >> 20} MiB of data"
         )

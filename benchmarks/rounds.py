@@ -36,9 +36,7 @@ def _ours(bench: Bench, grid: Path) -> float:
     if len(samples) == 2 and bench.device == "cpu":
         (began, before), (ended, after) = samples
         waiting, around = 1 - (training + evaluation) / (cores * wall), (after - before) / (cores * (ended - began))
-        print(
-            f"  overhead {waiting + around:.1%}: client actors between jobs {waiting:.1%}, all other processes {around:.1%}"
-        )
+        print(f"  overhead {waiting + around:.1%}: clients between jobs {waiting:.1%}, other processes {around:.1%}")
     return wall
 
 

@@ -72,36 +72,41 @@ def _tiled(*per_channel: Tensor) -> tuple[Tensor, ...]:
     return torch.stack(per_channel).repeat(1, _ROW // len(per_channel[0])).unbind()
 
 
+def _normalised(rows: Tensor, eps: float, *per_channel: Tensor) -> Tensor:
+    mean, variance, weight, bias = _tiled(*per_channel)
+    return F.batch_norm(rows, mean, variance, weight, bias, eps=eps)
+
+
 class _WideBatchNorm(torch.autograd.Function):
     """BatchNorm in training. It also gives the batch's mean and biased variance."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:
         rows = _rows(x)
-        unused = weight.new_zeros(2, _ROW)
-        means, variances = (s.view(-1, len(weight)) for s in torch.batch_norm_update_stats(rows, *unused, 0.0))
+        unused = weight.new_zeros(_ROW)
+        means, variances = (
+            s.view(-1, len(weight)) for s in torch.batch_norm_update_stats(rows, unused, unused.clone(), 0.0)
+        )
         mean = means.mean(0)
         variance = (variances + (means - mean).square()).mean(0)
         ctx.save_for_backward(rows, weight, mean, variance)
         ctx.eps = eps
         ctx.mark_non_differentiable(mean, variance)
         ctx.set_materialize_grads(False)
-        return _like(F.batch_norm(rows, *_tiled(mean, variance, weight, bias), eps=eps), x).detach(), mean, variance
+        return _like(_normalised(rows, eps, mean, variance, weight, bias), x).detach(), mean, variance
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor, *_: None) -> tuple[Tensor, Tensor, Tensor, None]:
         rows, weight, mean, variance = ctx.saved_tensors
         inverse, incoming = torch.rsqrt(variance + ctx.eps), _rows(gradient)
         scale = weight * inverse
-        means, variances, inverses, scales = _tiled(mean, variance, inverse, scale)
+        means, inverses, scales = _tiled(mean, inverse, scale)
         sums = _batch_norm_backward(
             incoming, rows, scales, None, None, means, inverses, True, ctx.eps, (False, True, True)
         )
         of_weight, of_bias = (part.view(-1, len(weight)).sum(0) for part in sums[1:])
         share = scale * (-len(weight) / rows.numel())
-        through_statistics = F.batch_norm(
-            rows, means, variances, *_tiled(share * of_weight, share * of_bias), eps=ctx.eps
-        )
+        through_statistics = _normalised(rows, ctx.eps, mean, variance, share * of_weight, share * of_bias)
         return _like(through_statistics.addcmul_(incoming, scales.to(rows.dtype)), gradient), of_weight, of_bias, None
 
 
