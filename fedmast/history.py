@@ -120,5 +120,7 @@ def check_made_for(path: Path, expected: dict[str, Any]) -> None:
     if not isinstance(made_for, dict):
         raise InputError(f"{path} does not say which model and data it was made for, so only `replay` takes it")
     for key, value in expected.items():
-        if made_for.get(key) != value:
-            raise InputError(f"{path} was made for another {key}: {made_for.get(key)}, not {value}")
+        stored = made_for.get(key)
+        # A setting that a later release has added to the model is not in the file, and is no difference.
+        if (value | stored if stored and isinstance(value, dict) and isinstance(stored, dict) else stored) != value:
+            raise InputError(f"{path} was made for another {key}: {stored}, not {value}")

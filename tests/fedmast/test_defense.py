@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedmast
-from fedmast import robust
+from fedmast import history, robust
 from fedmast.columns import FEATURES
 from fedmast.defense import FedMast, Recorder, frozen_history
 from fl.defense import rule
+from fl.errors import InputError
 from orchestrator.checks.bench import trained
 from orchestrator.checks.defenses import sample_round
 
@@ -41,14 +42,12 @@ def test_a_round_is_aggregated_by_its_policy_and_only_a_clean_one_teaches_the_hi
             assert ruling.model.hash() == trained()[1].hash()
         else:
             np.testing.assert_allclose(ruling.applied, expected[ruling.policy], atol=1e-7)
-        history = state["history"]
+        now = state["history"]
         if ruling.events:
             suspicious.add(ruling.policy)
-            np.testing.assert_equal(history, before)
+            np.testing.assert_equal(now, before)
         elif before:
-            np.testing.assert_allclose(
-                history["baseline"], 0.8 * before["baseline"] + 0.2 * expected["mean"], atol=1e-7
-            )
+            np.testing.assert_allclose(now["baseline"], 0.8 * before["baseline"] + 0.2 * expected["mean"], atol=1e-7)
     assert containment in suspicious
 
 
@@ -126,3 +125,10 @@ def test_other_models_join_with_a_map_of_stages_in_any_order():
 def test_the_median_is_numpys_and_z_scores_are_always_finite(rows):
     np.testing.assert_array_equal(robust.median(np.array(rows)), np.nanmedian(rows, 0))
     assert np.isfinite(robust.z_scores(np.array(rows))).all()
+
+
+def test_a_history_stays_usable_when_its_model_gains_a_setting(tmp_path):
+    (path := tmp_path / "h.json").write_text('{"format": 1, "made_for": {"model": {"model": "m", "model.width": 8}}}')
+    history.check_made_for(path, {"model": {"model": "m", "model.width": 8, "model.depth": 2}})
+    with pytest.raises(InputError, match="made for another model"):
+        history.check_made_for(path, {"model": {"model": "m", "model.width": 4}})
