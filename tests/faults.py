@@ -24,6 +24,7 @@ ROUNDS = 100
 GRID = f"""{TINY}
 [defense.frozen]
 use = "fedmast"
+history = "frozen"
 history_rounds = 30
 
 [matrix]
@@ -31,6 +32,8 @@ defense = ["frozen", "flame"]
 attack = ["neurotoxin", "3dfed"]
 rounds = {ROUNDS}
 "pretrain.epochs" = 12
+"attack.neurotoxin.epochs" = 1
+"attack.3dfed.epochs" = 1
 """
 """Both defenses draw or remember something, one attack reads the last update, and the other keeps state."""
 COMPARED = {"rounds": ("round", "weights_hash", "mta", "asr"), "updates": ("round", "client", "accepted")}

@@ -129,9 +129,14 @@ async def _supervise(
         with Display(tasks, console) as display:
             settings = (environment, options.retry_failed, options.wait, failed, options.failed_before)
             try:
-                await Scheduler(Pool(staff.clients), staff.aggregators, display, *settings).run(tasks)
-            except* ConnectionError as lost:
-                raise lost.exceptions[0] from None
+                async with asyncio.TaskGroup() as group:
+                    watch = group.create_task(ray_cluster.watch() if options.ray else asyncio.sleep(0))
+                    await Scheduler(Pool(staff.clients), staff.aggregators, display, *settings).run(tasks)
+                    watch.cancel()
+            except* ConnectionError:
+                raise ConnectionError(
+                    "the Ray cluster has lost this node, or has no room left for a client actor; the checkpoints stand"
+                ) from None
 
     loop, working = asyncio.get_running_loop(), asyncio.create_task(work())
     stop.then = lambda: loop.call_soon_threadsafe(working.cancel)

@@ -40,7 +40,7 @@ class Pool:
     async def serve(self) -> None:
         """Work until cancelled, or until no actor is left. Those that cannot be replaced leave the rest to go on."""
         await asyncio.gather(*map(self._serve, self.actors))
-        raise ConnectionError("the Ray cluster has no room left for a client actor; the checkpoints stand")
+        raise ConnectionError("no room left for a client actor")
 
     async def _serve(self, actor: Actor) -> None:
         while True:

@@ -1,5 +1,6 @@
 """The one place where Ray is started or joined. Ray reads some settings as it is imported, so that happens here too."""
 
+import asyncio
 import logging
 import os
 import secrets
@@ -24,6 +25,7 @@ from slurm.commands import Peer
 
 START_PATIENCE = 240.0
 """Seconds that the other nodes of a job have to join."""
+WATCH_EVERY = 5.0
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -201,6 +203,17 @@ def serve(head: str) -> None:
         settings = parameter.RayParams(gcs_address=head, node_ip_address=here, temp_dir=str(folder), **_size())
         node.Node(settings, head=False, shutdown_at_exit=False, spawn_reaper=True)
         sys.stdin.read()
+
+
+async def watch() -> None:
+    """Raise once this process's own node is dead. Calls to actors would then neither end nor fail."""
+    import ray
+
+    here = ray.get_runtime_context().get_node_id()
+    while True:
+        await asyncio.sleep(WATCH_EVERY)
+        if not any(node["NodeID"] == here and node["Alive"] for node in ray.nodes()):
+            raise ConnectionError("Ray has died on this node")
 
 
 def _nodes(resources: dict[str, dict[str, float]]) -> list[Node]:

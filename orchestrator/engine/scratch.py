@@ -57,7 +57,7 @@ def private_folder() -> Iterator[Path]:
     parent = parent if len(os.fsencode(parent)) + 12 <= _LONGEST_FOLDER else Path("/tmp")
     _sweep(parent)
     folder = Path(tempfile.mkdtemp(prefix="fm-", dir=parent))
-    command = [sys.executable, "-P", "-m", __name__, folder]
+    command = [sys.executable, "-P", "-m", __name__, str(folder)]
     janitor = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
     try:
         with (folder / ".held").open("w") as lock:

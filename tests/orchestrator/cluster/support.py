@@ -23,6 +23,8 @@ from attacks.neurotoxin import Neurotoxin
 class Gated(Neurotoxin):
     """It says where it runs, and waits at the round that a file names."""
 
+    epochs: int = 1
+
     def craft(self, attacker):
         if gate := os.environ.get("GATE"):
             import ray

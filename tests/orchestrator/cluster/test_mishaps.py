@@ -8,12 +8,13 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.engine import resources
+from orchestrator.engine import ray_cluster, resources
 from orchestrator.engine.actors import NoRoomError
 from orchestrator.engine.pool import Job, Pool
 from orchestrator.engine.resources import Node
@@ -143,6 +144,17 @@ def test_a_signal_while_ray_starts_ends_the_command_in_order(tmp_path, short_tmp
         assert f"Stopped by {number.name}" in process.communicate()[1]
     assert process.returncode == 128 + number
     assert not list(short_tmpdir.glob("fm-*"))
+
+
+def test_the_driver_notices_that_its_own_node_is_dead(monkeypatch):
+    nodes = iter([{"NodeID": "other", "Alive": True}, {"NodeID": "here", "Alive": alive}] for alive in (True, False))
+    ray = mock.Mock(nodes=lambda: next(nodes))
+    ray.get_runtime_context().get_node_id.return_value = "here"
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setattr(ray_cluster, "WATCH_EVERY", 0)
+    with pytest.raises(ConnectionError):
+        asyncio.run(ray_cluster.watch())
+    assert next(nodes, None) is None
 
 
 def test_an_address_that_is_wrong_is_refused_at_once(tmp_path):

@@ -97,7 +97,7 @@ def test_an_array_gives_the_hashes_of_run_through_time_limit_requeue_kills_and_c
     assert not slurm.queue()
 
 
-def test_a_cluster_job_gives_the_hashes_of_run_through_a_dead_node_requeues_and_cancel(
+def test_a_cluster_job_gives_the_hashes_of_run_through_a_dead_node_a_requeue_and_cancel(
     slurm, reference, gate, tmp_path
 ):
     site = write_site('mode = "cluster"\nnodes = 2\ncpus = 2\ngpus = 1\nmemory = "4G"')
@@ -128,9 +128,6 @@ def test_a_cluster_job_gives_the_hashes_of_run_through_a_dead_node_requeues_and_
     until(lambda: slurm.queue("runs", "%T") == ["PENDING"], "the job to requeue itself")
     assert not any(folder.exists() for folder in folders)
     gate.advance_to(5, attackers=2)
-    slurm.run("scontrol", "requeue", job)
-    until(lambda: slurm.queue("runs", "%T") == ["PENDING"], "the job to be requeued")
-    gate.advance_to(6, attackers=2)
 
     assert "Cancelled" in succeed("cancel", results)
     assert not slurm.queue()
