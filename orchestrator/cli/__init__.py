@@ -8,7 +8,9 @@ import typer
 from fl.errors import InputError
 from orchestrator.cli import analysis, check, cluster, data, doctor, logs, planning, replay, run, status
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+)
 
 
 def _version(asked: bool) -> None:
