@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -34,12 +34,18 @@ def feature_columns(table: np.ndarray) -> dict[str, Any]:
 class Structural(Source, Defense):
     """A defense that decides on FedMAST's features, with a history."""
 
+    knows_clients: ClassVar[bool] = False
+    """Whether it takes a history's client ids to mean the same clients."""
+
     def fit(self, setup: Setup) -> Self:
         if setup.clients_per_round < QUORUM:
             raise ValueError(f"FedMAST needs at least {QUORUM} clients a round")
         # With fewer clients than the recorder's min_accept, every round has an event and nothing is admitted.
         if self.records_history and setup.clients_per_round < (least := Rules().min_accept):
             raise ValueError(f'a frozen history needs at least {least} clients a round; else set history = "rolling"')
+        admitted = (self.history_rounds - Rules().warmup) * -(-setup.clients_per_round // 2)
+        if self.records_history and admitted < histories.LEAST_ADMITTED:
+            raise ValueError(f"{self.history_rounds} rounds cannot fill a frozen history: raise history_rounds")
         return self
 
     @property
@@ -65,7 +71,11 @@ class Structural(Source, Defense):
         return replace(histories.read(Path(self.history)), baseline=layout.params.flatten(tensors).numpy())
 
     @abstractmethod
-    def _judge(self, round: Round, state: State) -> Decides: ...
+    def _judge(self, layout: Layout, state: State) -> Decides: ...
+
+    def first_state(self, layout: Layout) -> State:
+        """What it knows before the first round."""
+        return self._judge(layout, {}).export()
 
     def _step(self, round: Round, decision: Decision) -> Step | None:
         accepted = torch.from_numpy(decision.accepted)
@@ -79,7 +89,7 @@ class Structural(Source, Defense):
         return None
 
     def aggregate(self, round: Round, state: State) -> Verdict:
-        judge = self._judge(round, state)
+        judge = self._judge(round.layout, state)
         supplied = round.server_update
         table = feature_table(round, judge.history if supplied is None else History(baseline=supplied.numpy()))
         decision = judge.decide(round.number, round.clients, table)
@@ -101,14 +111,18 @@ class Structural(Source, Defense):
 class FedMast(Rules, Structural):
     """Scores the structure of each update on seven axes, and contains suspicious rounds."""
 
+    def fit(self, setup: Setup) -> Self:
+        unused = {} if self.records_history else {"history_rounds": Rules().history_rounds}
+        return super().fit(setup).model_copy(update=unused)
+
     @property
     def _uses_history(self) -> bool:
         return "history" not in self.ablate
 
-    def _judge(self, round: Round, state: State) -> Judge:
+    def _judge(self, layout: Layout, state: State) -> Judge:
         if state:
             return Judge.restore(self, state)
-        return Judge(self, replace(self._first_history(round.layout), clean=None, clean_clients=[]))
+        return Judge(self, replace(self._first_history(layout), clean=None, clean_clients=[]))
 
 
 class Recorder(FedMast):

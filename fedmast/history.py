@@ -13,11 +13,14 @@ from fedmast.columns import BANK, FEATURES, SIGNATURE, at
 from fl.errors import DamagedFileError, InputError
 from fl.files import FORMAT, read_json, versioned_json
 
+LEAST_ADMITTED = 10
+"""Updates behind any statistics."""
+
 
 def _statistics(values: np.ndarray, least_mad: float, least_features: int) -> np.ndarray | None:
     centre, spread = robust.median(values), robust.mad(values)
     usable = (np.isfinite(values).sum(0) >= 5) & (spread >= least_mad)
-    if len(values) < 10 or usable.sum() < least_features:
+    if len(values) < LEAST_ADMITTED or usable.sum() < least_features:
         return None
     return np.where(usable, [centre, spread], np.nan)
 

@@ -154,7 +154,7 @@ class Campaign(Threat):
 
     def effort(self) -> float:
         """About how many epochs over its data an attacker spends a round. Only scheduling uses it."""
-        return float(getattr(self, "epochs", 5))
+        return epochs if isinstance(epochs := getattr(self, "epochs", None), int | float) else 5
 
 
 class Attack(Campaign):

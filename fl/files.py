@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from platformdirs import user_cache_path
+from platformdirs import user_cache_dir
 
 from fl.errors import DamagedFileError, InputError
 
@@ -17,9 +17,14 @@ FORMAT = 1
 """The version of everything that we store. Raising it needs a migration from each released one."""
 
 
+def from_home(text: str) -> Path:
+    """With `~` expanded. Unlike pathlib's, it leaves a name such as `~draft.toml` as it is."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
 def cache_folder() -> Path:
     """Where data sets, pretrained models and frozen histories are kept."""
-    return Path(os.environ.get("FEDMAST_DATA") or user_cache_path("fedmast")).expanduser().absolute()
+    return from_home(os.environ.get("FEDMAST_DATA") or user_cache_dir("fedmast")).absolute()
 
 
 @contextmanager

@@ -69,4 +69,4 @@ class Network:
         """A safetensors file that the module's `load_state_dict` accepts."""
         tensors = self.module.state_dict() | self.layout.unflatten(weights)
         copies = {name: t.clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
-        return safetensors.torch.save(copies, {"format": "pt", "fedmast_format": str(FORMAT)})
+        return safetensors.torch.save(copies, {"fedmast_format": str(FORMAT)})  # more keys would come in any order

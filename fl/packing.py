@@ -72,6 +72,17 @@ def unpack(path: Path) -> State:
     return json.loads(metadata["tree"], object_hook=put_back)
 
 
+def moved(state: Any, device: torch.device | str) -> Any:
+    """A copy that can be changed in place, with its tensors on `device`."""
+    if isinstance(state, dict):
+        return {key: moved(value, device) for key, value in state.items()}
+    if isinstance(state, list):
+        return [moved(value, device) for value in state]
+    if isinstance(state, torch.Tensor):
+        return state.detach().to(device, copy=True)
+    return state.copy() if isinstance(state, np.ndarray) else state
+
+
 def check_storable(state: Any, where: str) -> None:
     """Refuse what a checkpoint would hand back changed, such as a dict whose keys are client numbers."""
     if isinstance(state, dict):

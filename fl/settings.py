@@ -55,6 +55,8 @@ class Setup:
     clients_per_round: int
     budget: int
     """Attackers a round; 0 without an attack."""
+    samples: int | None = None
+    """Size of the training split."""
 
 
 class Component(Settings):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,11 @@ def _dump(settings: Settings, **how: Any) -> dict[str, Any]:
     return flatten(settings.model_dump(mode="json", **how))
 
 
+@cache
+def _defaults(kind: type[Settings]) -> dict[str, Any]:
+    return _dump(kind.model_construct(), warnings=False)
+
+
 def _by_content(value: Any) -> Any:
     """Without a file's name, on which no result depends."""
     found = _FILE.fullmatch(value) if isinstance(value, str) else None
@@ -37,7 +42,10 @@ def _by_content(value: Any) -> Any:
 
 def identity(settings: Settings) -> dict[str, Any]:
     """What differs from the defaults, so that an id survives a release that adds a setting."""
-    return {key: _by_content(value) for key, value in _dump(settings, exclude_defaults=True).items()}
+    usual = _defaults(type(settings))
+    return {
+        key: _by_content(value) for key, value in _dump(settings).items() if key not in usual or usual[key] != value
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,8 +125,9 @@ def _build(kind: type[Settings], values: dict[str, Any], files: Path) -> Any:
     return kind.model_validate(nest(values), strict=False)
 
 
-def made_for(config: Mapping[str, Any], fingerprint: str | None) -> dict[str, Any]:
+def made_for(config: Mapping[str, Any], fingerprint: str | None, same_clients: bool) -> dict[str, Any]:
     """What a frozen history must have in common with a run that uses it."""
     model = {key: _by_content(value) for key, value in config.items() if key.partition(".")[0] == "model"}
     data = {"data fingerprint": fingerprint} if fingerprint else {"data set": config["dataset"]}
-    return {"model": model, "image size": config["image_size"]} | data
+    clients = {"partition": {key: config[key] for key in ("clients", "alpha", "seed")}} if same_clients else {}
+    return {"model": model, "image size": config["image_size"]} | data | clients

@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from fl.attack import Campaign
 from fl.data import cache
 from fl.errors import InputError, canonical, match
-from fl.files import digest
+from fl.files import digest, from_home
 from fl.settings import Component, NamesFile
 from grids import catalog, plugins
 from grids.experiment import SHARED_BY_ATTACKS
@@ -58,7 +58,11 @@ class Names:
         # The text is decoded, so a coding comment in it no longer holds.
         content = re.sub(r"\A((?:.*\n)?[ \t]*#.*coding[:=][ \t]*)[-\w.]+", r"\1utf-8", source).encode()
         name = next(iter(self.files.setdefault(digest(source), {path.name: content})))
-        return Choice(label or member, member, f"{name}@{digest(source)}:{member}", component)
+        # Settings under a built-in's name are the built-in's alone, even if this class is called the same.
+        taken = canonical(member) in (*catalog.BUILT_IN[kind], *catalog.VARIANTS[kind])
+        return Choice(
+            label or member, label if label and taken else member, f"{name}@{digest(source)}:{member}", component
+        )
 
     def _add(self, kind: str, choice: Choice) -> Choice:
         for known in self.choices[kind].values():
@@ -118,7 +122,7 @@ class Names:
     def _file(self, text: str, mark: NamesFile, folder: Path) -> str:
         if canonical(text) in mark.keywords:
             return canonical(text)
-        path = folder / Path(text).expanduser()
+        path = folder / from_home(text)
         try:
             sidecars = [other for suffix in mark.sidecars if (other := path.with_suffix(suffix)).is_file()]
             contents = {file.name: file.read_bytes() for file in (path, *sidecars)}

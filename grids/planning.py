@@ -70,7 +70,8 @@ class _Planner:
 
     def _part(self, kind: str, choice: Choice, values: dict[str, Any], setup: Setup) -> Part:
         def fitted() -> Part:
-            return Part(kind, choice.use, validated(choice.component, values).fit(setup))
+            component = validated(choice.component, values).fit(setup)
+            return Part(kind, choice.use, validated(choice.component, dict(component)))  # `fit` is not checked
 
         return self._once((kind, choice.use, repr(values), setup), fitted)
 
@@ -81,7 +82,16 @@ class _Planner:
         federation = given.fit(facts)
         budget_field = choices["attack"].component.model_fields.get("budget")
         budget = values["attack"].get("budget", budget_field.default if budget_field else 0)
-        setup = Setup(federation.shape(facts), facts.classes, federation.clients, federation.clients_per_round, budget)
+        setup = Setup(
+            federation.shape(facts),
+            facts.classes,
+            federation.clients,
+            federation.clients_per_round,
+            budget,
+            facts.samples,
+        )
+        if (values["attack"].get("stop") or 0) >= federation.rounds >= values["attack"].get("start", 0):
+            del values["attack"]["stop"]
         parts = {kind: self._part(kind, choice, values[kind], setup) for kind, choice in choices.items()}
         attack, defense = parts["attack"].component, parts["defense"].component
         assert isinstance(defense, Defense)
@@ -99,7 +109,9 @@ class _Planner:
             key = (federation, model.digest, defense.history_rounds, defense.baseline)
             needs = [*needs, self._once(key, lambda: self._history(federation, facts, model, defense, needs))]
         elif isinstance(defense, Structural) and (path := self.paths.get(defense.history)):
-            self._once((path, model.digest, given.dataset, setup.shape), lambda: _check_history(path, config))
+            present = self._once((given.dataset, "fingerprint"), lambda: _fingerprint(given.dataset))
+            expected = made_for(config, present, defense.knows_clients)
+            self._once((path, repr(expected)), lambda: _check_history(path, expected))
         labels = {kind: choice.label for kind, choice in choices.items()}
         cost = _cost(federation, facts, attack, evaluated=True)
         return Run(run_id, config, revisions, "run", needs, cost, labels, list(tables), defense.selective)
@@ -139,8 +151,11 @@ class _Planner:
         return self._share("history", clean, model, recorder, needs=needs, cost=_cost(clean, facts, None, False))
 
 
-def _check_history(path: Path, config: dict[str, Any]) -> None:
+def _fingerprint(dataset: str) -> str | None:
+    return cache.describe(dataset).fingerprint if dataset in cache.cached_names() else None
+
+
+def _check_history(path: Path, expected: dict[str, Any]) -> None:
     history.read(path)
-    present = config["dataset"] in cache.cached_names()
-    history.check_made_for(path, made_for(config, cache.describe(config["dataset"]).fingerprint if present else None))
+    history.check_made_for(path, expected)
     history.read_baseline(path)

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from fl.errors import InputError, suggest
-from fl.files import digest
+from fl.files import digest, from_home
 from fl.settings import Component
 
 
@@ -59,7 +59,7 @@ def split(text: str, folder: Path) -> tuple[Path, str]:
     file, _, member = text.rpartition(":")
     if not file:
         raise InputError(f"name the class too, as in {text}:MyClass")
-    return folder / Path(file).expanduser(), member
+    return folder / from_home(file), member
 
 
 def load_any(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fl.errors import InputError, canonical, match, suggest
+from fl.files import from_home
 from grids import catalog
 from grids.names import Key, Names, is_plugin
 from grids.overrides import assignment
@@ -55,7 +56,7 @@ def _overlay(axes: Axes, top: Axes) -> Axes:
 
 
 def _text(source: str) -> tuple[str, Path]:
-    path = Path(source).expanduser()
+    path = from_home(source)
     if path.is_file():
         if path.stat().st_size > LARGEST_FILE:
             raise InputError(f"a grid file has at most {LARGEST_FILE >> 20} MiB")

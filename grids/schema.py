@@ -38,7 +38,7 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
         node = tree
         for group in groups:
             node = node.setdefault(group, {})
-        node[name] = tuple(value) if isinstance(value, list) else value
+        node[name] = value
     return tree
 
 
@@ -55,8 +55,10 @@ def _adapter(field: FieldInfo) -> TypeAdapter[Any]:
 def checked(field: FieldInfo, value: Any) -> Any:
     """The value as the setting holds it."""
     try:
-        return _adapter(field).validate_python(tuple(value) if isinstance(value, list) else value)
+        return _adapter(field).validate_python(value)
     except ValidationError as error:
+        if isinstance(value, list) and any(problem["type"] == "tuple_type" for problem in error.errors()):
+            return checked(field, tuple(value))
         raise InputError(explain(error, value)) from None
 
 
@@ -75,8 +77,13 @@ def explain(error: ValidationError, value: Any) -> str:
 
 
 def validated(kind: type[Settings], values: dict[str, Any]) -> Any:
+    """A group of which only some settings are given keeps the rest as `kind` has them."""
+    tree = nest(values)
+    for name, field in kind.model_fields.items():
+        if isinstance(field.default, Settings) and isinstance(tree.get(name), dict):
+            tree[name] = dict(field.default) | tree[name]
     try:
-        return kind.model_validate(nest(values))
+        return kind.model_validate(tree)
     except ValidationError as error:
         problem = error.errors()[0]
         raise ValueError(f"{'.'.join(map(str, problem['loc'])) or kind.__name__}: {problem['msg']}") from None

@@ -85,6 +85,8 @@ def import_files(name: str, path: Path, options: readers.Options, progress: Prog
         raise InputError(f"{name!r} cannot name a data set: use up to 64 letters, digits, '-' and '.'")
     train, test = readers.read(path, name, options, progress)
     if name in BUILT_IN and train.lossy:
+        if train.images.shape[1:3] != BUILT_IN[name].facts.shape[1:]:
+            raise InputError(f"this is not {name}: its images have another size. Import it under another name")
         name += "-jpeg"
     _store(name, train, test, overwrite)
     return name

@@ -17,6 +17,7 @@ from fl.data.decoding import Progress, Samples, decode_all
 from fl.errors import DamagedFileError, InputError, canonical, match
 
 Splits = tuple[Samples, Samples | None]
+_IDX_FOLDERS = ("mnist", "fashion-mnist", "emnist", "kmnist", "qmnist")
 _TEST_NAMES = ("test", "validation", "valid", "val")
 
 
@@ -43,9 +44,11 @@ def read(path: Path, dataset: str, options: Options, progress: Progress) -> Spli
     if options.image_column or options.label_column or options.client_column:
         raise InputError(f"{path} holds no Parquet file, so it has no columns to name")
     cifar = "cifar-100-python" if dataset.startswith("cifar100") else "cifar-10-batches-py"
-    if folders := [folder for folder in (path.resolve(), path / cifar) if folder.name == cifar and folder.is_dir()]:
+    folders = [folder for folder in (path.resolve(), path / cifar) if folder.name == cifar and folder.is_dir()]
+    files = _visible(path, "**/*idx3-ubyte*")
+    if folders and (dataset.startswith("cifar") or not files):
         splits = _read_cifar(folders[0])
-    elif files := _visible(path, "**/*idx3-ubyte*"):
+    elif files:
         splits = _read_idx_splits(path, files, dataset)
     else:
         return _read_class_folders(path, options.size, progress)
@@ -55,8 +58,16 @@ def read(path: Path, dataset: str, options: Options, progress: Progress) -> Spli
 
 
 def _read_parquet_splits(root: Path, files: list[Path], options: Options, progress: Progress) -> Splits:
+    def split_of(file: Path) -> str | None:
+        """By its own name, or else by the nearest folder's that names a split."""
+        for part in reversed(file.relative_to(root).parts):
+            words = re.split(r"[^a-z]+", part.lower())
+            if found := next((split for split in ("train", *_TEST_NAMES) if split in words), None):
+                return found
+        return None
+
     def named(split: str) -> list[Path]:
-        return [f for f in files if split in re.split(r"[^a-z]+", str(f.relative_to(root)).lower())]
+        return [file for file in files if split_of(file) == split]
 
     train, test = named("train"), next(filter(None, map(named, _TEST_NAMES)), [])
     if test and not train:
@@ -122,7 +133,8 @@ def _read_class_folders(root: Path, size: int | None, progress: Progress) -> Spl
         images, lossy = decode_all(((str(f), f.read_bytes()) for f in files), len(files), size, progress)
         return Samples(images, np.array([file.relative_to(folder).parts[0] for file in files]), None, lossy)
 
-    folders = {folder.name.lower(): folder for folder in _visible(root) if folder.is_dir()}
+    # A folder of images called `train` is a class, not a split.
+    folders = {f.name.lower(): f for f in _visible(root) if f.is_dir() and any(map(Path.is_dir, _visible(f)))}
     test = next((folders[name] for name in _TEST_NAMES if name in folders), None)
     if "train" not in folders:
         if test:
@@ -142,13 +154,22 @@ def _read_idx(path: Path) -> np.ndarray:
         raise DamagedFileError(f"{path} is missing or damaged: {error}") from None
 
 
+def _idx_owner(file: Path) -> str | None:
+    """The data set for which one of the file's two nearest folders is named."""
+    names = {name.replace("-", ""): name for name in _IDX_FOLDERS}
+    folders = (re.sub(r"[^a-z]", "", folder.name.lower()) for folder in file.resolve().parents[:2])
+    return next((names[folder] for folder in folders if folder in names), None)
+
+
 def _read_idx_splits(root: Path, files: list[Path], dataset: str) -> Splits:
     def read_split(*stems: str) -> Samples:
         found = [file for file in files if file.name.startswith(stems)]
         # torchvision keeps several data sets under one root, in files of the same names.
-        own = [f for f in found if dataset.replace("-", "") in map(str.lower, f.parts)] or found
+        wanted = next((name for name in _IDX_FOLDERS if f"{dataset}-".startswith(f"{name}-")), None)
+        own = [file for file in found if wanted is None or _idx_owner(file) in (None, wanted)]
         if len({file.parent for file in own}) != 1:
-            raise InputError(f"{root} must hold exactly one folder with a file {stems[0]}-images-idx3-ubyte")
+            what = f"{wanted or 'a file'} {stems[0]}-images-idx3-ubyte"
+            raise InputError(f"{root} must hold exactly one folder with {what}, and not another data set's")
         images = _read_idx(own[0])
         labels = _read_idx(own[0].with_name(own[0].name.replace("images-idx3", "labels-idx1")))
         if images.ndim != 3 or labels.shape != images.shape[:1]:

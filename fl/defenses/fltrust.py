@@ -1,10 +1,14 @@
 """FLTrust (Cao et al., NDSS 2021)."""
 
+from typing import Self
+
 from pydantic import Field
 
 from fl.combine import cosines_to, norms, weighted_step
+from fl.data.partition import TRAIN_SHARE
 from fl.defense import Defense, Round, ServerTraining, Verdict
 from fl.packing import State
+from fl.settings import Setup
 
 
 class FlTrust(Defense):
@@ -12,6 +16,11 @@ class FlTrust(Defense):
 
     examples: int = Field(100, ge=1)
     """Clean examples at the server, on which no client trains."""
+
+    def fit(self, setup: Setup) -> Self:
+        if setup.samples and self.examples > (most := int((1 - TRAIN_SHARE) * setup.samples) + setup.clients):
+            raise ValueError(f"examples is {self.examples}, but the clients leave at most {most}")
+        return self
 
     def server_training(self) -> ServerTraining:
         return ServerTraining("own", self.examples)

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import torch
 
+from fedmast.defense import Structural
 from fl.defense import Defense, Round, Ruling, rule
 from fl.packing import State
 from fl.randomness import Stream
 from orchestrator.checks.bench import SETUP, expect, through_checkpoint, trained
-from orchestrator.store.rows import UPDATE_COLUMNS, update_table
+from orchestrator.store.rows import UPDATE_COLUMNS, check_own_columns, update_table
 
 ROUNDS = 9
 
@@ -108,6 +109,7 @@ def buffers_do_not_change_who_is_accepted(defense: Defense, seed: int) -> None:
 def its_verdicts_can_be_recorded(defense: Defense, seed: int) -> None:
     for ruling in rulings(defense, seed):
         expect(defense.selective or all(ruling.accepted), "it rejects clients, but says `selective = False`")
+        check_own_columns(ruling.columns, has_features=isinstance(defense, Structural))
         update_table(dict.fromkeys(UPDATE_COLUMNS.names, [None] * len(ruling.accepted)) | ruling.columns)
         expect(all(isinstance(name, str) for name in (ruling.policy, *ruling.events)), "policy and events must be text")
 

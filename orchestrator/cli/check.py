@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from fl.files import from_home
 from orchestrator.cli.common import console
 
 app = typer.Typer()
@@ -24,7 +25,7 @@ def check(
 
     kind, component = subject(name, sets or ())
     prepare("cpu")
-    out, failures, file = console(), 0, Path(name.rpartition(":")[0]).expanduser()
+    out, failures, file = console(), 0, from_home(name.rpartition(":")[0])
     for holds in CHECKS[kind]:
         title = holds.__name__.replace("_", " ")
         try:

@@ -50,7 +50,11 @@ def run(
     manifest.write(out, planned)
     log, left = console(stderr=True), sum(task.run.kind == "run" for task in tasks)
     log.print(f"{planned.name}: {left} of {len(planned.runs)} runs to do, in {out}", soft_wrap=True)
-    outcome = execution.execute(tasks, options, log)
+    try:
+        outcome = execution.execute(tasks, options, log)
+    except ConnectionError as error:
+        log.print(f"error: {error}", soft_wrap=True)
+        raise typer.Exit(1) from None
     if outcome.stopped_by:
         log.print(f"Stopped by {outcome.stopped_by.name}. The same command goes on from the checkpoints.")
         raise typer.Exit(128 + outcome.stopped_by)

@@ -13,7 +13,7 @@ from torch import Tensor
 from fl.attack import Attacker, Coalition, Submission, carry_out
 from fl.learner import Learner
 from fl.model import Network
-from fl.packing import State
+from fl.packing import State, moved
 from fl.randomness import Stream
 from fl.weights import Weights
 from orchestrator.engine.process import prepare
@@ -109,13 +109,14 @@ class ClientActor:
                 world.attack.patch(world.data.description, rank).to(self.device),
                 world.client_stream(round, client),
                 learner,
-                broadcast.defense,
+                moved(broadcast.defense, "cpu"),
             )
             for client, rank in ranks.items()
         ]
-        state = (broadcast.coalition or {}) if isinstance(world.attack, Coalition) else None
+        # Arrays from Ray are read-only, and the aggregator keeps all state on the host.
+        state = moved(broadcast.coalition or {}, self.device) if isinstance(world.attack, Coalition) else None
         submissions = dict(zip(ranks, carry_out(world.attack, attackers, state), strict=True))
-        return Reply(payload=Delivery("attack", time.perf_counter() - began, submissions, state))
+        return Reply(payload=Delivery("attack", time.perf_counter() - began, submissions, moved(state, "cpu")))
 
     def evaluate(self, task: Task, part: slice, broadcast: Broadcast) -> Reply:
         began = time.perf_counter()

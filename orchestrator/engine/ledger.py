@@ -27,8 +27,6 @@ class Ledger:
         """For the newest round. `own` are the features and the defense's columns."""
         count = len(fixed["client"])
         fixed = {"run_id": [self.run_id] * count, "round": [len(self.rounds) - 1] * count, **fixed}
-        if taken := [name for name in own if name.lower() in fixed]:
-            raise ValueError(f"a defense's own column cannot be called {taken[0]!r}")
         self._updates.append(rows.update_table(fixed | own))
 
     def score(self, round: int, tallies: list[Tally], seconds: float) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -107,10 +108,12 @@ class Scheduler:
                     raise InputError(f"it needs {need}, which failed: {self.failed[need]}")
                 await self._work(task, claim, aggregator)
                 self.display.end(task)
-        except (WorkError, ActorLostError, InputError, OSError, ClaimLostError) as error:
+        except Exception as error:  # noqa: BLE001 - a plug-in also runs here, and only its own run may fail of it
             if claim and not claim.path.is_dir():
                 return False
-            self._fail(task, str(error), claim, getattr(error, "trace", None))
+            ours = isinstance(error, WorkError | ActorLostError | InputError | OSError | ClaimLostError)
+            failure = error if ours else WorkError(type(error).__name__, str(error), traceback.format_exc())
+            self._fail(task, str(failure), claim, getattr(failure, "trace", None))
         finally:
             if claim:
                 self._claims.discard(claim)

@@ -28,6 +28,7 @@ from orchestrator.engine.task import Opened, Reply, Task
 from orchestrator.engine.world import world_of
 from orchestrator.store.claims import Claim
 from orchestrator.store.folder import HISTORY, MODEL
+from orchestrator.store.rows import check_own_columns
 
 
 class _Arrival(NamedTuple):
@@ -57,6 +58,8 @@ class Server:
         }
         self.ledger = Ledger(task.id, saved.get("ledger"))
         if not saved:
+            if isinstance(self.defense, Structural):
+                self.defense_state = self.defense.first_state(self.network.layout)
             self._close_round()
         self._whole, self._round_began = True, time.monotonic()
 
@@ -65,7 +68,9 @@ class Server:
         if recorded := self.task.needed("history"):
             return defense.model_copy(update={"history": str(recorded / HISTORY)})
         if isinstance(defense, Structural) and defense.history not in ("frozen", "rolling"):
-            histories.check_made_for(Path(defense.history), made_for(self.task.run.config, self.task.fingerprint))
+            histories.check_made_for(
+                Path(defense.history), made_for(self.task.run.config, self.task.fingerprint, defense.knows_clients)
+            )
         return defense
 
     def _initial_model(self) -> Weights:
@@ -127,8 +132,7 @@ class Server:
         seconds["logging"] = (logged_at := time.perf_counter()) - began
         ruling = rule(self.defense, round, self.model, self.defense_state)
         seconds["defense"] += time.perf_counter() - logged_at
-        if taken := logged.keys() & ruling.columns.keys():
-            raise ValueError(f"a defense's own column cannot be called {min(taken)!r}")
+        check_own_columns(ruling.columns, has_features=isinstance(self.defense, Structural))
 
         self._apply(ruling)
         now = time.monotonic()
@@ -205,6 +209,6 @@ class Server:
     def _history_files(self) -> dict[str, bytes]:
         history, config = frozen_history(self.defense_state), self.task.run.config
         baseline = self.network.layout.params.views(torch.from_numpy(history.baseline))
-        purpose = made_for(config, None) | made_for(config, self.task.fingerprint)
+        purpose = made_for(config, None, True) | made_for(config, self.task.fingerprint, True)
         purpose["client recipe"] = {key: value for key, value in config.items() if key.startswith("client.")}
         return histories.files(HISTORY, history, purpose, {name: t.numpy() for name, t in baseline.items()})

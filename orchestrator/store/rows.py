@@ -1,6 +1,6 @@
 """The columns of `rounds.parquet` and `updates.parquet`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -40,6 +40,13 @@ UPDATE_COLUMNS = pa.schema(
     ]
 )
 """A defense's own columns follow these."""
+
+
+def check_own_columns(names: Iterable[str], has_features: bool) -> None:
+    """A defense that takes the features itself gives them among its columns."""
+    for name in names:
+        if name.lower() in UPDATE_COLUMNS.names and not (has_features and name in FEATURES):
+            raise ValueError(f"a defense's own column cannot be called {name!r}")
 
 
 def _own_column(name: str, values: Sequence[Any]) -> pa.Array:

@@ -120,4 +120,4 @@ def test_in_a_run_sybils_share_data_under_rotating_ids_and_only_an_insider_sees_
     sybils, insider = sorted(notes, key=lambda run: -max(clients[run]))
     assert [client for client in clients[sybils] if client >= 30] == [30, 31, 30, 32, 31, 32, 30, 31]
     assert [note.startswith('{"sees": false') for note in set(filter(None, notes[sybils]))] == [True]
-    assert list(filter(None, notes[insider]))[-1] == '{"sees": ["history", "tracks"]}'
+    assert set(filter(None, notes[insider])) == {'{"sees": ["history", "tracks"]}'}

@@ -264,3 +264,34 @@ def test_shrinking_averages_pixels_and_scales_the_crop(tmp_path):
     assert (half.train.images.shape, half.description.augmentation.padding) == ((10, 16, 16, 3), 2)
     assert half.train.images.float().mean() == pytest.approx(full.train.images.float().mean(), abs=0.5)
     assert half.train.images.float().std() < full.train.images.float().std() / 2
+
+
+def test_one_data_set_of_a_torchvision_root_never_stands_in_for_another(tmp_path, small):
+    small("mnist", Facts((1, 28, 28), 2, 2))
+    (tmp_path / "root/cifar-10-batches-py").mkdir(parents=True)
+    for split in ("train", "t10k"):
+        write_idx(tmp_path / f"root/FashionMNIST/raw/{split}-images-idx3-ubyte", np.stack([GLYPH] * 2))
+        write_idx(tmp_path / f"root/FashionMNIST/raw/{split}-labels-idx1-ubyte", np.arange(2))
+    for path in ("root", "root/FashionMNIST/raw"):
+        assert "not another data set's" in refusal("import", "mnist", tmp_path / path)
+    assert imported("fashion-mnist-few", tmp_path / "root").description.facts.shape == (1, 28, 28)
+
+
+@pytest.mark.parametrize(
+    ("files", "sizes"),
+    [
+        ({"train_test_split/train.parquet": 10, "train_test_split/test.parquet": 4}, (10, 4)),
+        ({"train/0.parquet": 6, "train/1.parquet": 4, "val/0.parquet": 2}, (10, 2)),
+        ({"train_val.parquet": 10}, (8, 2)),
+    ],
+)
+def test_no_file_is_in_both_splits(tmp_path, files, sizes):
+    for name, count in files.items():
+        write_parquet(tmp_path / "data" / name, noise(count, 8, 8), label=np.arange(count) % 2)
+    data = imported("mine", tmp_path / "data")
+    assert (len(data.train.labels), len(data.test.labels)) == sizes
+
+
+def test_a_class_can_be_called_train(tmp_path):
+    data = imported("vehicles", write_folders(tmp_path / "v", classes=("bus", "train")))
+    assert data.description.class_names == ("bus", "train")

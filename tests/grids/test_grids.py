@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attacks.lga import Lga
+from fl.errors import InputError
 from fl.model import Network
 from fl.randomness import Stream
 from fl.resnet import TinyResNet18
@@ -159,6 +160,50 @@ def test_settings_without_effect_make_no_new_runs(runs):
     )
 
 
+def test_a_history_that_is_not_recorded_and_a_stop_that_is_not_reached_make_no_new_runs():
+    sets = ["attack=badnets", "defense=fedmast", "stop=[12,99]", "defense.fedmast.history=rolling"]
+    assert len(plan("demo", [*sets, "defense.fedmast.history_rounds=[15,30]"]).runs) == 1
+
+
+UNUSUAL = """
+from pydantic import Field
+from attacks.badnets import BadNets
+from fl.defenses import flame
+from fl.trigger import Trigger
+
+class Flame(flame.Flame):
+    layers: list[str] = ["head"]
+    pair: tuple[int, int] = (1, 2)
+
+class Corner(BadNets):
+    trigger: Trigger = Trigger(target=7, corner="top-left")
+    epochs: int | None = None
+
+class Unfit(flame.Flame):
+    f: int | None = Field(None, ge=1)
+    def fit(self, setup):
+        return self.model_copy(update={"f": setup.budget})
+"""
+
+
+def test_a_plug_in_named_like_a_built_in_keeps_its_own_settings_lists_included(runs, tmp_path):
+    (tmp_path / "mine.py").write_text(UNUSUAL)
+    own = "[defense.mine]\nuse = 'mine.py:Flame'\nlayers = ['stem', 'head']\npair = [3, 4]\n"
+    built_in, mine = runs(own + "[defense.flame]\nnoise = 0.5\n[matrix]\ndefense = ['flame', 'mine']")
+    assert (built_in.config["defense.noise"], mine.config["defense.noise"]) == (0.5, 0.001)
+    assert (mine.config["defense.layers"], mine.config["defense.pair"]) == (["stem", "head"], [3, 4])
+    with pytest.raises(InputError, match="f: Input should be greater than or equal to 1"):
+        runs("[run]\ndefense = 'mine.py:Unfit'")
+
+
+def test_a_plug_ins_own_trigger_is_what_settings_change_and_ids_are_measured_from(runs, tmp_path):
+    (tmp_path / "mine.py").write_text(UNUSUAL)
+    grid = "[run]\nattack = 'mine.py:Corner'"
+    same, other = runs(grid, "trigger.target=[7,2]")
+    assert ids(runs(grid)) == [same.id] != [other.id]
+    assert other.config["trigger.corner"] == "top-left"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -195,6 +240,9 @@ def test_settings_without_effect_make_no_new_runs(runs):
         ("[run]\nimage_size = 33", "only 32x32"),
         ("[run]\ndefense = 'multi-krum'\nclients_per_round = 2", "at least 3 clients a round"),
         ("[run]\nclients_per_round = 4", "a frozen history needs at least 5"),
+        ("[defense.fedmast]\nhistory_rounds = 3", "3 rounds cannot fill a frozen history"),
+        ("[run]\ndataset = 'digits'\ndefense = 'fltrust'\n[defense.fltrust]\nexamples = 500", "leave at most 387"),
+        ("[run]\ninit = '~w.safetensors'", "cannot read"),
         ("rounds = 3", "rounds must stand under [run]"),
         ("[run]\nrounds = ", "not valid TOML"),
         ("", "it is empty"),

@@ -131,6 +131,10 @@ class NotFinite(BadNets):
 class Raises(FedAvg):
     def aggregate(self, round, state):
         raise ValueError("no [bold]luck")
+
+class RaisesInTheDriver(FedAvg):
+    def server_training(self):
+        raise KeyError("lost")
 """
 
 
@@ -145,6 +149,12 @@ def test_a_failed_run_is_recorded_the_rest_go_on_and_tries_are_bounded(tmp_path)
     assert "line 13, in aggregate" in next(tmp_path.glob("results/runs/*/error.txt")).read_text()
     assert ["--retry-failed" in run(tmp_path, grid, status=1).stderr for _ in range(3)] == [False, False, True]
     assert "error.txt" in run(tmp_path, grid, "--retry-failed", status=1).stderr
+
+
+def test_a_plug_in_that_fails_in_the_driver_fails_only_its_own_run(tmp_path):
+    (tmp_path / "mine.py").write_text(PLUG_INS)
+    run(tmp_path, "[matrix]\ndefense = ['mine.py:RaisesInTheDriver', 'fedavg']", status=1)
+    assert [each["cause"] for each in states(tmp_path / "results")] == ["KeyError: 'lost'", None]
 
 
 def test_updates_that_are_not_finite_are_recorded_without_features_under_any_defense(tmp_path):
@@ -178,6 +188,9 @@ def test_a_recorded_history_can_be_named_as_a_file_and_gives_the_same_run(tmp_pa
     (history,) = tmp_path.glob("cache/shared/*/*/history.json")
     run(tmp_path, "", *frozen, f"defense.fedmast.history={history}", out="named")
     assert list(hashes(tmp_path / "named").values()) == list(hashes(tmp_path / "results").values())
+    plus = ["--set", "defense=fedmast-plus", "--set", f"defense.fedmast-plus.history={history}", "--set"]
+    assert "another partition" in run(tmp_path, "", *plus, "seed=1", status=2).stderr
+    run(tmp_path, "", *plus, "seed=0", out="plus")
     history.write_text(history.read_text().replace(cache.describe("digits").fingerprint, "other"))
     assert (
         "another data fingerprint" in run(tmp_path, "", *frozen, f"defense.fedmast.history={history}", status=2).stderr

@@ -21,19 +21,22 @@ from tests.support import COMMAND, TINY, call, column, hashes, spawn, states
 PLUG_IN = """
 import os, random, time
 from pathlib import Path
+import numpy
 from attacks.badnets import BadNets
+from fl.attack import Coalition
 
-class Slow(BadNets):
-    def craft(self, attacker):
+class Slow(Coalition):
+    def craft(self, attackers, state):
+        state.setdefault("rounds", numpy.zeros(1))[0] += 1  # in place, though Ray's arrays are read-only
+        (attacker,) = attackers
         time.sleep(random.random() * float(os.environ.get("DELAY", 0)))
         if os.environ.get("FAIL") and attacker.round == 3:
             raise RuntimeError(f"failed in {Path.home()}")
-        return super().craft(attacker)
+        return [BadNets(epochs=1, lr=0.001 * state["rounds"].item()).craft(attacker)]
 """
 GRID = """
 [attack.slow]
 use = "plug in.py:Slow"
-epochs = 1
 
 [defense.frozen]
 use = "fedmast"
