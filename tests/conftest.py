@@ -1,6 +1,7 @@
 """Fixtures for the whole suite."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -20,6 +21,12 @@ def data_cache(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith(("SLURM_", "RAY_"))]:
             patch.delenv(name)
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c():
+    """A shell starts background jobs with it ignored, and the commands that tests interrupt would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -98,22 +98,20 @@ def connect(address: str | None, peers: Sequence[Peer], stop: Stop) -> Iterator[
     token = {} if address else {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     with private_folder() as folder, environment(_QUIET | token), _reaping(), ExitStack() as steps:
         try:
-            nodes = _join(address, folder) if address else _form(folder, peers, steps, stop)
+            nodes = _join(address, folder, stop) if address else _form(folder, peers, steps, stop)
         except SystemExit as exit:
             if exit.code != signal.SIGTERM:
                 raise
-            stop.note(signal.SIGTERM)  # Ray's handler had it
-            nodes = []
-        stop.listen()
+            nodes = []  # Ray's handler had the signal
         yield nodes
 
 
-def _init(address: str, folder: Path, **settings: Any) -> str:
+def _init(address: str, folder: Path, stop: Stop, **settings: Any) -> str:
     """Returns the head's address."""
     import ray
 
     # Ray puts the working folder first on its workers' import path, where a user's `attacks.py` would hide ours.
-    with chdir(folder):
+    with chdir(folder), stop.overheard():
         ray.init(address, logging_level=logging.ERROR, **settings)
     return ray.get_runtime_context().gcs_address
 
@@ -136,7 +134,7 @@ def _host_and_port(address: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def _join(address: str, folder: Path) -> list[Node]:
+def _join(address: str, folder: Path, stop: Stop) -> list[Node]:
     import ray
     from ray._private.services import find_node_ids
     from ray._private.state import available_resources_per_node
@@ -147,7 +145,7 @@ def _join(address: str, folder: Path) -> list[Node]:
             socket.create_connection(_host_and_port(address), timeout=10).close()
         if not find_node_ids():
             raise ValueError("this machine is not one of its nodes; add it with `ray start --address=... --num-cpus=0`")
-        _init(address, folder, runtime_env={"env_vars": _ONE_THREAD})
+        _init(address, folder, stop, runtime_env={"env_vars": _ONE_THREAD})
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
     return _nodes(available_resources_per_node())
@@ -166,8 +164,9 @@ def _form(folder: Path, peers: Sequence[Peer], steps: ExitStack, stop: Stop) -> 
     size, here = _size(), _address_toward(peers[0].address) if peers else None
     size["_memory"] = size.pop("memory")
     with environment(private_environment(folder)):
-        head = _init("local", folder, include_dashboard=False, _temp_dir=str(folder), _node_ip_address=here, **size)
-    stop.listen()
+        head = _init(
+            "local", folder, stop, include_dashboard=False, _temp_dir=str(folder), _node_ip_address=here, **size
+        )
     command = [sys.executable, "-P", "-m", "orchestrator", "node", head]
     started = {peer.name: subprocess.Popen([*peer.launcher, *command], stdin=subprocess.PIPE) for peer in peers}
     steps.callback(_dismiss, list(started.values()))

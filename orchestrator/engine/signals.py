@@ -1,7 +1,9 @@
 """Signals that ask for a checkpoint and an orderly end."""
 
 import signal
-from collections.abc import Callable
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
@@ -21,17 +23,32 @@ class Stop:
     def __enter__(self) -> Self:
         handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
         self._before = {number: handler for number, handler in handlers.items() if handler != signal.SIG_IGN}
-        self.listen()
+        self._listen()
         return self
 
     def __exit__(self, *error: object) -> None:
         for number, handler in self._before.items():
             signal.signal(number, handler)
 
-    def listen(self) -> None:
-        """Needed again after `ray.init`, which puts in a handler of its own."""
+    def _listen(self) -> None:
         for number in self._before:
             signal.signal(number, self.note)
+
+    @contextmanager
+    def overheard(self) -> Iterator[None]:
+        """For a block that puts in handlers of its own. Ray's raises `SystemExit`, which a destructor can swallow."""
+        reading, writing = socket.socketpair()
+        with reading, writing:
+            writing.setblocking(False)
+            before = signal.set_wakeup_fd(writing.fileno(), warn_on_full_buffer=False)
+            try:
+                yield
+            finally:
+                self._listen()
+                signal.set_wakeup_fd(before)
+                writing.send(b"\0")  # so that there is something to read
+                if (heard := [number for number in reading.recv(4096) if number in self._before]) and not self.by:
+                    self.note(heard[0])
 
     def note(self, number: int, frame: Any = None) -> None:
         if self.by and number == signal.SIGINT:

@@ -19,6 +19,7 @@ from orchestrator.engine.actors import NoRoomError
 from orchestrator.engine.pool import Job, Pool
 from orchestrator.engine.resources import Node
 from orchestrator.engine.scratch import private_folder
+from orchestrator.engine.signals import Stop
 from orchestrator.engine.task import ActorLostError, Reply
 from orchestrator.store import claims
 from orchestrator.store.claims import Claim, ClaimLostError
@@ -199,3 +200,10 @@ def test_a_full_disk_fails_the_run_and_keeps_its_last_checkpoint(tmp_path):
     assert "after 2 of 4" in call("run", grid, "--no-ray", "--out", tmp_path / "results").stderr
     succeed("run", grid, "--no-ray", "--out", tmp_path / "unbroken")
     assert hashes(tmp_path / "results") == hashes(tmp_path / "unbroken")
+
+
+def test_a_signal_that_a_foreign_handler_swallows_is_still_noted():
+    with Stop() as stop, stop.overheard():
+        signal.signal(signal.SIGTERM, lambda number, frame: None)
+        signal.raise_signal(signal.SIGTERM)
+    assert stop.by == signal.SIGTERM
