@@ -58,9 +58,8 @@ def steps(bench: Bench) -> None:
         learner, model = _learner(bench, bench.device, precision)
         train = partial(learner.train, model, np.arange(640), Recipe(1, 0.004, 64), STREAM)
         step = _milliseconds(lambda: train().hash(), 7) / 10  # noqa: B023 - called at once
-        test = _milliseconds(
-            partial(learner.evaluate, model, slice(1000), Trigger().patch(learner.data.description)), 7
-        )
+        evaluate = partial(learner.evaluate, model, slice(1000), Trigger().patch(learner.data.description))
+        test = _milliseconds(evaluate, 7)
         square = torch.ones(1, 256, 32, 32, dtype=torch.bfloat16 if precision == "bf16" else None)
         kernel = square.new_ones(256, 256, 3, 3)
         dense = partial(
@@ -72,6 +71,20 @@ def steps(bench: Bench) -> None:
             f"evaluation of 1,000 {test:.0f} ms ({1900 * flop / test / 1e6:.0f} GFLOP/s); "
             f"one core on a 256-channel layer {best:.0f} GFLOP/s"
         )
+        print(f"  of a step: {_shares(train)}; of evaluation: {_shares(evaluate)}")
+
+
+def _shares(work: Callable[[], object]) -> str:
+    """Where the host's time goes."""
+    for _ in range(2):  # the first pass pays for the profiler's own memory
+        with torch.profiler.profile() as profile:
+            work()
+    times = {event.key: event.self_cpu_time_total for event in profile.key_averages()}
+    kinds = {"convolutions": "convolution", "BatchNorm": "batch_norm"}
+    shares = {
+        name: sum(t for key, t in times.items() if word in key) / sum(times.values()) for name, word in kinds.items()
+    }
+    return ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
 
 
 def fedmast(bench: Bench) -> None:

@@ -21,7 +21,7 @@ def _ours(bench: Bench, grid: Path) -> float:
 
     def watch(process: psutil.Process, out: Path) -> None:
         stored = max((json.loads(path.read_text())["round"] for path in out.glob("runs/*/state.json")), default=0)
-        if (not samples and stored >= 1) or (len(samples) == 1 and stored >= bench.rounds - 2):
+        if 0 < stored < bench.rounds and stored > len(samples):  # once a round, while every process lives
             others = [p for p in family(process) if not " ".join(p.cmdline()).startswith("ray::Client")]
             samples.append((time.perf_counter(), sum(sum(p.cpu_times()[:2]) for p in others)))
 
@@ -33,8 +33,8 @@ def _ours(bench: Bench, grid: Path) -> float:
         f"fedmast, {grid.stem}: {wall:.2f} s a round (busy: training {training:.2f} s, evaluation {evaluation:.2f} s)"
     )
     print(f"  after round {bench.rounds}: MTA {rows[-1]['mta']:.1%}, ASR {rows[-1]['asr']:.1%}")
-    if len(samples) == 2 and bench.device == "cpu":
-        (began, before), (ended, after) = samples
+    if len(samples) >= 2 and bench.device == "cpu":
+        (began, before), (ended, after) = samples[0], samples[-1]
         waiting, around = 1 - (training + evaluation) / (cores * wall), (after - before) / (cores * (ended - began))
         print(f"  overhead {waiting + around:.1%}: clients between jobs {waiting:.1%}, other processes {around:.1%}")
     return wall

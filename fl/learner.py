@@ -187,7 +187,7 @@ class Learner:
     def _classify(self, images: Tensor, patch: Patch | None) -> Tensor:
         self._set_training(False)
         # On a CPU, a batch whose activations stay in the last-level cache is fastest.
-        size = 2000 if self.device.type == "cuda" else max(8, 128_000 // math.prod(images.shape[1:3]))
+        size = 2000 if self.device.type == "cuda" else max(8, 256_000 // math.prod(images.shape[1:3]))
         parts = (to_pixels(part) for part in images.split(size))
         return torch.cat([self._logits(patch.stamp(part) if patch else part) for part in parts])
 
