@@ -16,12 +16,12 @@ def _megabytes(process: psutil.Process) -> float:
 
 
 def _growth(bench: Bench, name: str, text: str, rounds: int) -> None:
-    """At a quarter and at nine tenths of all the grid's `rounds`."""
-    marks = [rounds // 4, rounds * 9 // 10]
+    """At the first checkpoints after one and three fifths of all the grid's `rounds`."""
+    marks = [rounds // 5, rounds * 3 // 5]
 
     def watch(process: psutil.Process, out: Path) -> None:
         done = sum(json.loads(path.read_text())["round"] for path in out.glob("runs/*/state.json"))
-        if marks and done >= marks[0]:
+        if marks and marks[0] <= done < rounds:
             print(f"{name}, after {done} rounds: {_megabytes(process):.0f} MiB in {len(family(process))} processes")
             del marks[0]
 
