@@ -90,7 +90,9 @@ def pieces(entries: Sequence[Entry], name: str, columns: Sequence[str] | None = 
     columns = list(dict.fromkeys(["run_id", "round", *columns])) if columns is not None else None
     jobs = (job for path, held in _sources(entries, name).items() for job in _jobs(path, held, columns))
     large = any(entry.merged for entry in entries) and (columns is None or len(columns) > 10)
-    return (table for table in ahead(jobs, lead=_READERS if large else 16) if table is not None)
+    # A merge writes a hundred runs at a time, and the readers should have work meanwhile.
+    small = 128 if columns is None else 16
+    return (table for table in ahead(jobs, lead=_READERS if large else small) if table is not None)
 
 
 def batched(tables: Iterable[pa.Table], size: int) -> Iterator[list[pa.Table]]:
