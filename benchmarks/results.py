@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from benchmarks.harness import COMMAND
 from fedmast.columns import AXES, BANK, FEATURES
 from fl.files import file_digest, versioned_json
 from grids.run import Plan, Run
@@ -25,7 +26,6 @@ from orchestrator.store.folder import CONFIG, ROUNDS, STATE, UPDATES, Record, Ru
 from orchestrator.tables.named import NAMED
 
 ROUND_COUNT, PER_ROUND, SMALL_RUNS = 200, 10, 4
-COMMAND = [sys.executable, "-P", "-m", "orchestrator"]
 _DRIVERS = pa.array([f"{first}+{second}" for first in BANK for second in BANK])
 
 

@@ -12,12 +12,12 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.harness import COMMAND
 from fl.files import versioned_json
 from orchestrator.store import manifest
 from orchestrator.store.folder import STATE, RunFolder
 
 LOCAL_SLURM = Path(__file__).parents[1] / "tests" / "local-slurm"
-COMMAND = [sys.executable, "-P", "-m", "orchestrator"]
 GRID = f"""
 [run]
 dataset = "digits"
