@@ -28,8 +28,11 @@ class Patch(NamedTuple):
 
 
 def to_pixels(images: Tensor) -> Tensor:
-    """`[batch, height, width, channels]` bytes as `[batch, channels, height, width]` from 0 to 1."""
-    return images.permute(0, 3, 1, 2).float().div_(255)
+    """`[batch, height, width, channels]` bytes as `[batch, channels, height, width]` from 0 to 1.
+
+    They lie plane by plane, since arithmetic with a value for each channel vectorises only so.
+    """
+    return images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format).div_(255)
 
 
 @dataclass(frozen=True)
@@ -57,10 +60,9 @@ class Augmentation:
         """As `to_pixels`, with each image changed by its own row of `draws`."""
         if self.padding or self.flip:
             images = self._move(images, draws)
+        pixels = to_pixels(images)
         if not (self.jitter or self.hue):
-            return to_pixels(images)
-        # Colour arithmetic vectorises only on whole planes.
-        pixels = to_pixels(images.permute(0, 3, 1, 2).contiguous().permute(0, 2, 3, 1))
+            return pixels
         brightness, contrast, saturation, turn = draws[:, 3:, None, None, None].unbind(1)
         pixels.mul_(brightness).clamp_(0, 1)
         pixels = _blend(pixels, _grey(pixels).mean((2, 3), keepdim=True), contrast)

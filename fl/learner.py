@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from fl.data.cache import Dataset, Split
 from fl.images import Patch, to_pixels
+from fl.layers import lanes_for
 from fl.model import Network
 from fl.randomness import Stream
 from fl.recipes import Recipe
@@ -65,14 +66,17 @@ class Learner:
         self._gradient = torch.zeros_like(self._weights.params)
         self._gradient_views = list(self.layout.params.views(self._gradient).values())
         self._least_batch = self._smallest_batch()
+        self.lanes = lanes_for(network, device, torch.bfloat16 if self._bf16 else torch.float32)
 
     def _load(self, weights: Weights) -> None:
         torch._foreach_copy_([*self._weights, *self._counters], [*weights, *self._initial_counters])
 
     def _logits(self, pixels: Tensor) -> Tensor:
-        normalised = ((pixels - self._mean) / self._std).contiguous(memory_format=torch.channels_last)
+        normalised = (pixels - self._mean) / self._std
+        lanes = self.lanes if self.lanes and self.lanes.suit(normalised) else None
+        x = lanes.pack(normalised) if lanes else normalised.contiguous(memory_format=torch.channels_last)
         with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False) if self._bf16 else nullcontext():
-            return self.module(normalised).float()
+            return self.module(x).float()
 
     def _smallest_batch(self) -> int:
         sizes = [1]
@@ -84,7 +88,7 @@ class Learner:
         hooks = [layer.register_forward_pre_hook(note) for layer in layers]
         with torch.no_grad():
             self.module.train()
-            self._logits(torch.zeros(2, *self.network.shape, device=self.device))
+            self.module(torch.zeros(2, *self.network.shape, device=self.device))
         for hook in hooks:
             hook.remove()
         return max(sizes)
@@ -186,13 +190,13 @@ class Learner:
     @torch.no_grad()
     def _classify(self, images: Tensor, patch: Patch | None) -> Tensor:
         self._set_training(False)
-        # On a CPU, a batch whose activations stay in the last-level cache is fastest.
-        size = 2000 if self.device.type == "cuda" else max(8, 256_000 // math.prod(images.shape[1:3]))
+        # On a CPU, a batch whose activations stay in the cache is fastest. It fills whole lanes.
+        size = 2000 if self.device.type == "cuda" else 32 * max(1, 2048 // math.prod(images.shape[1:3]))
         parts = (to_pixels(part) for part in images.split(size))
         return torch.cat([self._logits(patch.stamp(part) if patch else part) for part in parts])
 
     def _fooled(self, split: Split, patch: Patch) -> tuple[int, float]:
-        others = split.images[split.labels != patch.target]
+        others = split.images.index_select(0, (split.labels != patch.target).nonzero()[:, 0])
         if not len(others):
             return 0, 0
         return len(others), (self._classify(others, patch.to(self.device)).argmax(1) == patch.target).sum().item()

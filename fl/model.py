@@ -37,14 +37,14 @@ class Network:
     """A built model. Parameters that are not trained are the same in every run and process."""
 
     def __init__(self, model: Model, shape: tuple[int, int, int], classes: int) -> None:
-        self._model, self.shape, self.classes = model, shape, classes
+        self.model, self.shape, self.classes = model, shape, classes
         self.module = self._build(Stream.of("untrained"))
         self.layout = Layout.of(self.module, model.stage)
 
     def _build(self, stream: Stream) -> nn.Module:
         with torch.random.fork_rng(devices=[]):
             stream.seed_torch(torch.device("cpu"))
-            return self._model.build(self.shape, self.classes)
+            return self.model.build(self.shape, self.classes)
 
     def random_weights(self, stream: Stream) -> Weights:
         return self.layout.flatten(self._build(stream).state_dict())

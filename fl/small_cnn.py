@@ -3,9 +3,22 @@
 from collections import OrderedDict
 
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
+from fl.layers import X, conv_norm, layered, pool
 from fl.model import Model
+
+
+class _Stage(nn.Sequential):
+    def forward(self, x: X) -> X:
+        conv, norm = self
+        assert isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
+        return conv_norm(conv, norm, x)
+
+
+class _Pool(nn.Module):
+    def forward(self, x: X) -> Tensor:
+        return pool(x)
 
 
 class SmallCnn(Model):
@@ -14,6 +27,7 @@ class SmallCnn(Model):
     width: int = Field(8, ge=1, le=256)
     """Channels of the stem; the stages have 1, 2, 2 and 4 times as many."""
 
+    @layered
     def build(self, shape: tuple[int, int, int], classes: int) -> nn.Module:
         stages, inputs = OrderedDict[str, nn.Module](), shape[0]
         for name, times, stride in (
@@ -24,6 +38,6 @@ class SmallCnn(Model):
             ("layer4", 4, 2),
         ):
             conv = nn.Conv2d(inputs, inputs := times * self.width, 3, stride, padding=1, bias=False)
-            stages[name] = nn.Sequential(conv, nn.BatchNorm2d(inputs, momentum=0.05), nn.ReLU(inplace=True))
-        stages["head"] = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, classes))
+            stages[name] = _Stage(conv, nn.BatchNorm2d(inputs, momentum=0.05))
+        stages["head"] = nn.Sequential(_Pool(), nn.Identity(), nn.Linear(inputs, classes))  # stored as `head.2`
         return nn.Sequential(stages)

@@ -10,7 +10,6 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision.models.resnet import BasicBlock, ResNet
 
-from fl import narrow
 from fl.data.cache import Split
 from fl.learner import Learner
 from fl.model import Model, Network
@@ -157,8 +156,10 @@ def test_asr_is_0_for_a_perfect_classifier_and_1_for_one_that_always_says_the_ta
     assert (tally.correct / tally.images, tally.triggered, tally.fooled / tally.triggered) == (mta, 90, asr)
 
 
-def test_folded_batch_norm_gives_the_plain_logits():
+@pytest.mark.parametrize("lanes", [True, False])
+def test_folded_batch_norm_gives_torchvisions_logits(lanes):
     learner, start = colour_learner()
+    learner.lanes = learner.lanes if lanes else None
     weights, pixels = learner.train(start, np.arange(64), Recipe(1, 0.05, 32), STREAM), torch.rand(32, 3, 32, 32)
     found, ours = learner.predict(weights, pixels), copy.deepcopy(learner.module)
     x = ours.bn1(ours.conv1((pixels - 0.5) / 0.25)).relu()
@@ -166,35 +167,6 @@ def test_folded_batch_norm_gives_the_plain_logits():
         block.relu = nn.ReLU()
         x = BasicBlock.forward(block, x)
     torch.testing.assert_close(found, ours.fc(x.mean((2, 3))).detach(), rtol=1e-4, atol=1e-5)
-
-
-@pytest.mark.parametrize(("inputs", "outputs", "side"), [(3, 8, 32), (8, 8, 16), (4, 4, 8), (1, 8, 28)])
-def test_the_narrow_path_gives_the_plain_values_gradients_and_statistics(inputs, outputs, side):
-    torch.manual_seed(0)
-    fast = nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs)).double()
-    nn.init.normal_(fast[1].weight), nn.init.normal_(fast[1].bias)
-    plain, x = copy.deepcopy(fast), (torch.randn(8, inputs, side, side).double() + 2).requires_grad_()
-    incoming = torch.randn(8, outputs, side, side).double()
-
-    def results(y, layers):
-        return [y, *torch.autograd.grad(y, [x, *layers.parameters()], incoming), *list(layers.buffers())[:2]]
-
-    torch.testing.assert_close(results(narrow.train(*fast, x), fast), results(plain(x), plain))
-
-
-@pytest.mark.parametrize(("precision", "rounding"), [("fp32", 0.01), ("bf16", 0.3)])
-def test_the_fast_path_is_as_near_the_exact_gradient_as_the_plain_one(monkeypatch, precision, rounding):
-    learner, start = colour_learner(precision=precision)
-    pixels, labels = next(learner.batches(np.arange(64), Recipe(1, 0, 64), STREAM))
-    found = {}
-    for fast in (True, False):
-        monkeypatch.setattr(narrow, "_WIDE", fast)
-        found[fast] = learner.gradient(start, pixels, labels)
-    module = copy.deepcopy(learner.module).double()
-    F.cross_entropy(module((pixels.double() - 0.5) / 0.25), labels).backward()
-    exact = learner.layout.params.flatten({name: p.grad for name, p in module.named_parameters()})
-    assert not torch.equal(found[True], found[False])
-    assert distance(found[True], exact) < min(rounding, 1.5 * distance(found[False], exact) + 1e-3)
 
 
 def busy_recipe(learner):

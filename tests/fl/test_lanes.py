@@ -1,0 +1,216 @@
+import copy
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from fl.lanes.maps import Lanes
+from fl.lanes.vectors import FEATURES
+from fl.layers import conv_norm
+from fl.learner import Learner
+from fl.model import Network
+from fl.randomness import Stream
+from fl.recipes import Recipe
+from fl.resnet import TinyResNet18
+from fl.small_cnn import SmallCnn
+from fl.trigger import Trigger
+from tests.support import colour_data
+
+pytestmark = pytest.mark.skipif("avx2" not in FEATURES, reason="lanes need AVX2")
+CPU, STREAM = torch.device("cpu"), Stream.of("test")
+needs_bf16 = pytest.mark.skipif("avx512bf16" not in FEATURES, reason="lanes in bf16 need AVX-512 BF16")
+
+
+def distance(found, expected):
+    return float((found.double() - expected).norm() / expected.norm().clamp(min=1e-30))
+
+
+def unpacked(maps):
+    images = maps.values[:, :, :-1].permute(0, 3, 1, 2).flatten(0, 1)[: maps.images]
+    return images.unflatten(2, (maps.height, maps.width))
+
+
+def layer(inputs, outputs, size=3, stride=1):
+    conv, norm = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs, momentum=0.3)
+    for values in (norm.weight, norm.bias, norm.running_mean):
+        nn.init.normal_(values)
+    nn.init.uniform_(norm.running_var, 0.5, 2)
+    conv.weight.data = conv.weight.data.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+    return nn.Sequential(conv, norm)
+
+
+def learners(model=None, precision="fp32"):
+    """In lanes, and on torch's own kernels."""
+    networks = [Network(model or TinyResNet18(), (3, 32, 32), 10) for _ in range(2)]
+    fast, plain = (Learner(network, colour_data(), CPU, precision) for network in networks)
+    plain.lanes = None
+    assert fast.lanes
+    return fast, plain, fast.network.random_weights(STREAM)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rounding"), [(torch.float32, 2e-5), pytest.param(torch.bfloat16, 0.04, marks=needs_bf16)]
+)
+@settings(max_examples=150)
+@given(
+    images=st.sampled_from([8, 15, 16, 17, 31, 32, 33, 70]),
+    shape=st.tuples(st.integers(1, 13), st.integers(1, 9), st.integers(1, 9)),
+    geometry=st.tuples(st.sampled_from([4, 8, 12, 20]), st.sampled_from([1, 3]), st.integers(1, 2)),
+    training=st.booleans(),
+    residual=st.booleans(),
+    relu=st.booleans(),
+)
+def test_a_layer_gives_the_exact_values_gradients_and_statistics(
+    dtype, rounding, images, shape, geometry, training, residual, relu
+):
+    torch.manual_seed(0)
+    fast, lanes = layer(shape[0], *geometry).train(training), Lanes(shape, dtype)
+    exact, x = copy.deepcopy(fast).double(), (torch.randn(images, *shape) + 0.5).requires_grad_()
+    skip, incoming = (torch.randn_like(fast[0](x)) for _ in range(2))
+    inputs = [x, skip.requires_grad_()] if residual else [x]
+
+    def run():
+        return unpacked(conv_norm(*fast, *map(lanes.pack, inputs), relu=relu))
+
+    found, expected = run(), exact(x.double()) + skip * residual
+    if relu:  # a value within rounding of zero may fall on either side
+        assert distance(found.detach(), expected.relu().detach()) < rounding
+        expected = expected * (found > 0)
+    results = [
+        [y.detach(), *torch.autograd.grad(y, [*inputs, *layers.parameters()], incoming), *list(layers.buffers())[:2]]
+        for y, layers in ((found, fast), (expected, exact))
+    ]
+    if training and shape[0] == 1 and (geometry[1] == 1 or shape[1:] == (1, 1)):
+        for result in results:  # normalising undoes a kernel's one weight, so its gradient is only rounding
+            del result[1 + len(inputs)]
+    for one, other in zip(*results, strict=True):
+        assert distance(one, other) < rounding * (5 if training else 1)
+    with torch.no_grad():
+        assert distance(run(), expected) < rounding
+
+
+def test_the_variance_survives_a_mean_far_from_zero():
+    fast, x = layer(4, 8, size=1), torch.randn(40, 4, 8, 8) + 1000
+    exact = copy.deepcopy(fast).double()
+    found = unpacked(conv_norm(*fast, Lanes((4, 8, 8), torch.float32).pack(x), relu=False))
+    assert distance(found.detach(), exact(x.double()).detach()) < 1e-3
+
+
+@pytest.mark.parametrize("model", [TinyResNet18(), SmallCnn(width=4)])
+@pytest.mark.parametrize(("precision", "rounding"), [("fp32", 0.01), pytest.param("bf16", 0.3, marks=needs_bf16)])
+def test_lanes_are_as_near_the_exact_gradient_as_torchs_kernels(model, precision, rounding):
+    fast, plain, start = learners(model, precision)
+    pixels, labels = next(fast.batches(np.arange(50), Recipe(1, 0, 64), STREAM))
+    found = [learner.gradient(start, pixels, labels) for learner in (fast, plain)]
+    module = copy.deepcopy(plain.module).double()
+    F.cross_entropy(module((pixels.double() - 0.5) / 0.25), labels).backward()
+    exact = plain.layout.params.flatten({name: p.grad for name, p in module.named_parameters()})
+    assert not torch.equal(*found)
+    assert distance(found[0], exact) < min(rounding, 1.5 * distance(found[1], exact) + 1e-3)
+
+
+@pytest.mark.parametrize("fixed_statistics", [False, True])
+def test_training_and_evaluation_in_lanes_are_the_plain_ones(fixed_statistics):
+    fast, plain, start = learners()
+    recipe = Recipe(2, 1e-4, 40, weight_decay=1e-3, fixed_statistics=fixed_statistics)
+    found, expected = (learner.train(start, np.arange(90), recipe, STREAM) for learner in (fast, plain))
+    assert distance(found.params - start.params, expected.params - start.params) < 0.02
+    torch.testing.assert_close(found.buffers, expected.buffers, rtol=1e-3, atol=1e-4)
+    patch = Trigger().patch(fast.data.description)
+    assert fast.evaluate(found, slice(None), patch) == pytest.approx(
+        plain.evaluate(found, slice(None), patch), rel=1e-5
+    )
+
+
+def test_the_gradient_of_the_pixels_is_the_plain_one():
+    fast, plain, start = learners()
+    pixels = torch.rand(20, 3, 32, 32, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    slopes = [torch.autograd.grad(each.predict(start, pixels)[:, 0].sum(), pixels)[0] for each in (fast, plain)]
+    assert distance(*slopes) < 0.01
+
+
+@pytest.mark.parametrize("precision", ["fp32", pytest.param("bf16", marks=needs_bf16)])
+def test_a_weight_that_is_not_a_number_is_not_hidden(precision):
+    fast, _, start = learners(precision=precision)
+    start.params[0] = torch.nan
+    assert fast.predict(start, torch.rand(16, 3, 32, 32)).isnan().all()
+    assert fast.train(start, np.arange(16), Recipe(1, 0.01, 16), STREAM).params[-1].isnan()
+
+
+def test_no_result_depends_on_what_fresh_memory_holds():
+    fast, _, start = learners()
+    expected = fast.train(start, np.arange(50), Recipe(1, 0.01, 40), STREAM).hash()
+    torch.use_deterministic_algorithms(True)  # torch.empty then gives NaN
+    try:
+        assert fast.train(start, np.arange(50), Recipe(1, 0.01, 40), STREAM).hash() == expected
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_images_of_another_shape_get_torchs_error():
+    data = colour_data()
+    data = replace(data, description=replace(data.description, mean=(0.5,), std=(0.25,)))
+    learner = Learner(network := Network(TinyResNet18(), (1, 32, 32), 10), data, CPU)
+    with pytest.raises(RuntimeError, match="channels"):
+        learner.predict(network.random_weights(STREAM), torch.rand(32, 3, 32, 32))
+
+
+class WithDropout(TinyResNet18):
+    def build(self, shape, classes):
+        module = super().build(shape, classes)
+        module.layer1.append(nn.Dropout2d(0.1))
+        return module
+
+
+@pytest.mark.parametrize("model", [WithDropout(), TinyResNet18(width=3)])
+def test_a_changed_or_odd_model_trains_on_plain_tensors(model):
+    learner = Learner(network := Network(model, (3, 32, 32), 10), colour_data(), CPU)
+    start = network.random_weights(STREAM)
+    assert learner.lanes is None
+    assert 0 < (learner.train(start, np.arange(16), Recipe(1, 0.01, 16), STREAM).params - start.params).norm() < 1
+
+
+def test_the_kernels_are_as_right_with_avx2_alone(tmp_path):
+    older = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma", "NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "pytest", __file__, "-q", "-k", "exact_values or the_plain_ones"]
+    done = subprocess.run(command, env=os.environ | older, capture_output=True, text=True)
+    assert "3 passed, 1 skipped" in done.stdout, done.stdout
+
+
+COMPILE = """
+import errno, numpy as np
+from numba.core import caching
+
+def fail(*_):
+    raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+{}
+from fl.lanes.normalisation import fold
+print(fold(*np.float32([[3], [1], [2], [3]]), 1.0).ravel())
+"""
+
+
+def compiled(folder, trouble=""):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder), "NUMBA_DEBUG_CACHE": "1"}
+    return subprocess.check_output([sys.executable, "-c", COMPILE.format(trouble)], env=environment, text=True)
+
+
+def test_a_kernel_is_compiled_once_and_again_if_its_file_is_damaged(tmp_path):
+    assert "data saved" in compiled(tmp_path)
+    assert "data loaded" in compiled(tmp_path)
+    for path in tmp_path.rglob("*.nb?"):
+        path.write_bytes(path.read_bytes()[:40])
+    assert compiled(tmp_path).endswith("[ 1.5 -2. ]\n")
+
+
+@pytest.mark.parametrize("step", ["_CacheLocator.ensure_cache_path", "IndexDataCacheFile._open_for_write"])
+def test_kernels_work_where_no_cache_can_be_written(tmp_path, step):
+    assert compiled(tmp_path, f"caching.{step} = fail").endswith("[ 1.5 -2. ]\n")
