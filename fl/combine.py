@@ -42,6 +42,18 @@ def squared_distances(rows: Tensor) -> Tensor:
     return (products.diagonal()[:, None] + products.diagonal() - (products + products.T)).clamp(min=0)
 
 
+def manhattan_distances(rows: Tensor) -> Tensor:
+    upper = torch.zeros(len(rows), len(rows), dtype=torch.float64)
+    first, second = torch.triu_indices(len(rows), len(rows), 1)
+    upper[first, second] = sum(torch.pdist(block.double(), 1) for block in _blocks(rows))
+    return upper + upper.T
+
+
+def kth_smallest(rows: Tensor, k: int) -> Tensor:
+    """Along the first dimension, counting from 1."""
+    return _sorted(rows)[k - 1]
+
+
 def _sorted(rows: Tensor) -> Tensor:
     # NumPy sorts short columns several times faster than torch.
     return torch.from_numpy(np.sort(rows.numpy(), axis=0))

@@ -4,12 +4,25 @@ from typing import Self
 
 import torch
 from pydantic import Field
+from torch import Tensor
 
-from fl.combine import chosen, median, squared_distances
+from fl.combine import chosen, kth_smallest, median, squared_distances
 from fl.defense import Defense, Round, Step, Verdict
 from fl.defenses.multi_krum import assumed_attackers, krum_order
 from fl.packing import State
 from fl.settings import Setup
+
+
+def mean_near_median(rows: Tensor, count: int) -> Tensor:
+    """Of values that are equally far, those of earlier rows count."""
+    gaps = (rows - median(rows)).abs_()
+    limit = kth_smallest(gaps, count)
+    room, total = count - sum((gap < limit).int() for gap in gaps), torch.zeros_like(limit)
+    for row, gap in zip(rows, gaps, strict=True):
+        tied = (gap == limit) & (room > 0)
+        room -= tied.int()
+        total += row * (tied | (gap < limit)) / count
+    return total
 
 
 class Bulyan(Defense):
@@ -29,6 +42,5 @@ class Bulyan(Defense):
         for _ in range(count - 2 * f):
             picked.append(left.pop(int(krum_order(distances[left][:, left], f)[0])))
         rows = round.updates[picked]
-        nearest = (rows - median(rows)).abs().T.contiguous().argsort(stable=True)[:, : count - 4 * f]
-        step = Step(rows.T.gather(1, nearest).mean(1), round.buffers[picked].mean(0))
+        step = Step(mean_near_median(rows, count - 4 * f), round.buffers[picked].mean(0))
         return Verdict(step, chosen(torch.tensor(picked), count), "trimmed-mean")

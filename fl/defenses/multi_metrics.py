@@ -3,7 +3,7 @@
 import torch
 from pydantic import Field
 
-from fl.combine import chosen, cosines, norms, weighted_step
+from fl.combine import chosen, cosines, manhattan_distances, norms, weighted_step
 from fl.defense import Defense, Round, Verdict
 from fl.packing import State
 
@@ -20,7 +20,7 @@ class MultiMetrics(Defense):
         assert round.model
         models = round.updates.double() + round.model.params
         lengths = norms(models)
-        pairs = [(1 - cosines(models)).square(), torch.cdist(models, models, p=1), (lengths[:, None] - lengths).abs()]
+        pairs = [(1 - cosines(models)).square(), manhattan_distances(models), (lengths[:, None] - lengths).abs()]
         sums = torch.stack([distances.sum(1) for distances in pairs], 1)
         # The three differ by ten orders of magnitude. Scaling each changes no score, and keeps the inverse sound.
         spread = sums.std(0, correction=0)

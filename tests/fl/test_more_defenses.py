@@ -4,9 +4,12 @@ import math
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
+from fl.combine import manhattan_distances, median
 from fl.defense import rule
-from fl.defenses.bulyan import Bulyan
+from fl.defenses.bulyan import Bulyan, mean_near_median
 from fl.defenses.deepsight import DeepSight, neups, suspects
 from fl.defenses.fltrust import FlTrust
 from fl.defenses.foolsgold import FoolsGold
@@ -35,6 +38,20 @@ def test_bulyan_picks_n_less_2f_and_averages_the_n_less_4f_nearest_their_median(
     # The median of the five is 4.
     ruling = decide(Bulyan(f=1), [[0], [1], [4], [9], [16], [50], [1000]])
     assert outcome(ruling) == (pytest.approx([(4 + 1 + 0) / 3, 3]), [0, 1, 2, 3, 4])
+
+
+@given(st.integers(1, 12), st.data())
+def test_bulyans_mean_is_that_of_a_stable_sort_even_among_ties(clients, data):
+    count, generator = data.draw(st.integers(1, clients)), torch.Generator().manual_seed(clients)
+    rows = torch.randint(-3, 4, (clients, 200), generator=generator).float()
+    nearest = (rows - median(rows)).abs().argsort(dim=0, stable=True)[:count]
+    torch.testing.assert_close(mean_near_median(rows, count), rows.gather(0, nearest).mean(0))
+
+
+@pytest.mark.parametrize("clients", [1, 2, 9])
+def test_manhattan_distances_by_blocks_are_the_plain_ones(clients):
+    rows = torch.randn(clients, 70_000, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(manhattan_distances(rows), torch.cdist(rows.double(), rows.double(), p=1))
 
 
 def test_bulyan_assumes_no_more_attackers_than_its_rule_allows():
