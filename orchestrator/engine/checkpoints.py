@@ -33,7 +33,7 @@ class Checkpoints:
 
     @property
     def due(self) -> bool:
-        """Rounds can be redone exactly, so commits are spaced to take at most 2% of the time, and a second apart."""
+        """Rounds can be redone exactly, so commits are spaced to take at most 1% of the time, and a second apart."""
         return time.monotonic() >= self._next
 
     def commit(self, round: int, state: State, files: Mapping[str, bytes], began: float) -> None:
@@ -42,7 +42,7 @@ class Checkpoints:
         self.claim.write(CHECKPOINT, pack({"id": self.task.id, "fingerprint": self.task.fingerprint, **state}))
         self._write(files)
         self.task.folder.update(self.claim, round=round)
-        self._next = time.monotonic() + max(1, 50 * (time.monotonic() - began))
+        self._next = time.monotonic() + max(1, 100 * (time.monotonic() - began))
 
     def finish(self, round: int, files: Mapping[str, bytes]) -> None:
         self._write(files)

@@ -38,6 +38,12 @@ _QUIET = {
     "RAY_IGNORE_UNHANDLED_ERRORS": "1",  # a call's error is in both of its results, and we read it from the first
     # Else Ray finds its own address by connecting toward a public DNS server. Where it needs one, we give it.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # Our actors are placed once, so housekeeping ten times a second would only take time from them.
+    "RAY_raylet_report_resources_period_milliseconds": "1000",
+    "RAY_raylet_check_gc_period_milliseconds": "1000",
+    "RAY_gcs_pull_resource_loads_period_milliseconds": "10000",
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
+    "RAY_event_stats": "0",
     **_ONE_THREAD,
 }
 
