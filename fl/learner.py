@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -67,6 +67,9 @@ class Learner:
         self._gradient_views = list(self.layout.params.views(self._gradient).values())
         self._least_batch = self._smallest_batch()
         self.lanes = lanes_for(network, device, torch.bfloat16 if self._bf16 else torch.float32)
+        """None leaves every layer to torch's own kernels."""
+        # On a CPU, inference is fastest on a batch that fills whole lanes and whose activations stay in the cache.
+        self._at_once = 2000 if device.type == "cuda" else 32 * max(1, 2048 // math.prod(network.shape[1:]))
 
     def _load(self, weights: Weights) -> None:
         torch._foreach_copy_([*self._weights, *self._counters], [*weights, *self._initial_counters])
@@ -179,20 +182,32 @@ class Learner:
         """Logits, with fixed statistics. They have a gradient with respect to `pixels` if that asks for one."""
         self._load(weights)
         self._set_training(False)
-        with torch.set_grad_enabled(pixels.requires_grad):
+        with torch.set_grad_enabled(pixels.requires_grad), self._frozen():
             return self._logits(pixels)
 
+    @contextmanager
+    def _frozen(self) -> Iterator[None]:
+        """Spares a backward pass the parameters' gradients."""
+        for param in self._params:
+            param.requires_grad = False
+        try:
+            yield
+        finally:
+            for param in self._params:
+                param.requires_grad = True
+
+    @torch.no_grad()
     def respond(self, weights: Weights, stream: Stream, count: int) -> Tensor:
         """Logits on that many images of uniform noise, which need no data."""
         noise = torch.from_numpy(stream.rng().random((count, *self.network.shape), np.float32)).to(self.device)
-        return torch.cat([self.predict(weights, part) for part in noise.split(256)])
+        self._load(weights)
+        self._set_training(False)
+        return torch.cat([self._logits(part) for part in noise.split(self._at_once)])
 
     @torch.no_grad()
     def _classify(self, images: Tensor, patch: Patch | None) -> Tensor:
         self._set_training(False)
-        # On a CPU, a batch whose activations stay in the cache is fastest. It fills whole lanes.
-        size = 2000 if self.device.type == "cuda" else 32 * max(1, 2048 // math.prod(images.shape[1:3]))
-        parts = (to_pixels(part) for part in images.split(size))
+        parts = (to_pixels(part) for part in images.split(self._at_once))
         return torch.cat([self._logits(patch.stamp(part) if patch else part) for part in parts])
 
     def _fooled(self, split: Split, patch: Patch) -> tuple[int, float]:

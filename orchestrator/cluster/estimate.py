@@ -1,6 +1,7 @@
 """What a grid will cost. Each run's `cost`, in pixels, is turned into time by the nearest measurement there is."""
 
 import json
+import math
 import tempfile
 import time
 from collections import Counter, defaultdict
@@ -30,7 +31,7 @@ from orchestrator.store.status import status_of
 
 RUNS_READ_OF_A_KIND, MOST_RUNS_READ = 3, 300
 STEPS_TIMED, MOST_TIMING = 3, 3.0
-"""Steps for each network, and seconds for all of them."""
+"""Steps for each network, and seconds for all but the first, which may have to compile the kernels."""
 _ROW_BYTES, _RUN_BYTES = 8 * len(rows.UPDATE_COLUMNS), 24 << 10
 """An update's row; a run's JSON files and Parquet footers."""
 _SOURCES = {
@@ -141,12 +142,13 @@ def estimate(plan: Plan, results: Path) -> Estimate:
         for key in (("same", _kind(sample.run)), ("network", _network(sample.run)), ("other", None)):
             rates[key].append(sample.rate)
 
-    sizes, deadline = {}, time.monotonic() + MOST_TIMING
+    sizes, deadline = {}, math.inf
     for name, network, experiment in _networks(plan):
         sizes[name] = 4 * (network.layout.params.size + network.layout.buffers.size)
-        if not gpus and ("network", name) not in rates and (not rates or time.monotonic() < deadline):
+        if not gpus and ("network", name) not in rates and time.monotonic() < deadline:
             rates["timed", name].append(rate := _time_steps(network, experiment))
             rates["other", None].append(rate)
+            deadline = min(deadline, time.monotonic() + MOST_TIMING)
 
     means = {key: fmean(values) for key, values in rates.items()}
     seconds, left, disk, sources = 0.0, 0.0, 0, Counter[str]()

@@ -169,6 +169,15 @@ def test_folded_batch_norm_gives_torchvisions_logits(lanes):
     torch.testing.assert_close(found, ours.fc(x.mean((2, 3))).detach(), rtol=1e-4, atol=1e-5)
 
 
+def test_a_prediction_has_a_gradient_for_its_pixels_alone_and_training_goes_on_after_it():
+    learner, start = colour_learner()
+    before, pixels = learner.train(start, np.arange(16), Recipe(1, 0.01, 16), STREAM), torch.rand(16, 3, 32, 32)
+    learner.predict(start, pixels.requires_grad_()).sum().backward()
+    assert pixels.grad.any()
+    assert all(param.grad is None for param in learner.module.parameters())
+    assert learner.train(start, np.arange(16), Recipe(1, 0.01, 16), STREAM).hash() == before.hash()
+
+
 def busy_recipe(learner):
     return Recipe(
         2,
