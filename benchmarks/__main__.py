@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import components, memory, rounds
+from benchmarks import components, memory, rounds, steps
 from benchmarks.harness import Bench
 from fl.data import cache
 from fl.errors import InputError
@@ -16,7 +16,8 @@ from fl.resnet import TinyResNet18
 
 PARTS: dict[str, Callable[[Bench], None]] = {
     "flower": rounds.beside_flower,
-    "steps": components.steps,
+    "steps": steps.steps,
+    "widths": steps.widths,
     "fedmast": components.fedmast,
     "defenses": components.defenses,
     "attacks": components.attacks,

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import psutil
@@ -56,6 +57,10 @@ def seconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
+
+
+def milliseconds(work: Callable[[], object], times: int) -> float:
+    return 1000 * median(seconds(work) for _ in range(times))
 
 
 def command_seconds(*args: object) -> float:

@@ -1,6 +1,7 @@
 """Whole rounds: beside Flower, what is spent around the work, and what the paper's runs would take."""
 
 import json
+import subprocess
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -9,7 +10,7 @@ from statistics import fmean
 import psutil
 
 from benchmarks import flower
-from benchmarks.harness import Bench, family, rounds_of, seconds
+from benchmarks.harness import COMMAND, Bench, family, rounds_of, seconds
 from grids.planning import plan
 from orchestrator.engine.preflight import unfinished
 from orchestrator.engine.resources import this_node
@@ -61,7 +62,9 @@ def beside_flower(bench: Bench) -> None:
 def lga_run(bench: Bench) -> None:
     """The paper's LGA run against FedMAST, from the command's start to its end."""
     grid = bench.grid("lga", "attack = 'lga'\nclient.epochs = 1\nclient.lr = 0.003")
-    print(f"200 rounds of LGA against FedMAST: {seconds(lambda: bench.run(grid)):.0f} s")
+    print(f"200 rounds of LGA against FedMAST: {seconds(lambda: bench.run(grid)):.0f} s", flush=True)
+    table = ["tables", grid.with_suffix(""), "--rows", "attack", "--metric", "mta,asr,selection,fpr"]
+    subprocess.run([*COMMAND, *table], check=True)
 
 
 def paper_projection(bench: Bench) -> None:

@@ -113,7 +113,7 @@ async def _environment(staff: Staff) -> dict[str, Any]:
         raise InputError(f"a client actor cannot start: {error}") from None
     except ActorLostError:
         gpu = "unknown" if staff.device == "cuda" else None
-    versions = {name: version(name) for name in ("fedmast", "torch", "ray", "numpy")}
+    versions = {name: version(name) for name in ("fedmast", "torch", "ray", "numpy", "numba")}
     hardware = {"device": staff.device, "cpu": _processor(), "gpu": gpu, "client_actors": len(staff.clients)}
     hardware["gpus"] = round(staff.gpus, 2)
     return versions | {"python": platform.python_version()} | hardware
