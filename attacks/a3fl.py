@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
@@ -68,7 +67,5 @@ class A3fl(Coalition):
 
 def _slope(leader: Attacker, weights: Weights, pixels: Tensor, patch: Patch) -> Tensor:
     """The gradient, with respect to the trigger's pixels, of the loss toward its target."""
-    pattern = patch.pattern.clone().requires_grad_()
-    logits = leader.learner.predict(weights, patch._replace(pattern=pattern).stamp(pixels))
     targets = torch.full((len(pixels),), patch.target, device=pixels.device)
-    return torch.autograd.grad(F.cross_entropy(logits, targets), pattern)[0]
+    return leader.learner.pixel_gradient(weights, patch.stamp(pixels), targets).where(patch.mask, 0).sum(0)

@@ -1,6 +1,7 @@
 """The layers of the built-in models, on plain tensors or on the CPU's `fl.lanes`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
@@ -19,8 +20,8 @@ Build = TypeVar("Build", bound=Callable[..., nn.Module])
 def layered(build: Build) -> Build:
     """Marks a `Model.build` whose network touches its images only through `conv_norm` and `pool`.
 
-    Its convolutions are square, padded by half their size, and without bias. A subclass that builds something else
-    loses the mark, and gets plain tensors.
+    Its convolutions are square and padded by half their size, without bias, groups or dilation. A subclass that
+    builds something else loses the mark, and gets plain tensors.
     """
     vars(build)["layered"] = True
     return build
@@ -36,7 +37,7 @@ def conv_norm(conv: nn.Conv2d, norm: nn.BatchNorm2d, x: X, skip: X | None = None
         assert norm.running_mean is not None and norm.running_var is not None
         scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
         kernel, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
-        y = F.conv2d(x, kernel, bias, conv.stride, conv.padding)
+        y = conv._conv_forward(x, kernel, bias)
     y = y if skip is None else y.add_(skip)
     return y.relu_() if relu else y
 
@@ -46,9 +47,23 @@ def pool(x: X) -> Tensor:
     return F.adaptive_avg_pool2d(x, 1).flatten(1) if isinstance(x, Tensor) else x.mean()
 
 
+def _subsampled(stride: tuple[int, ...], groups: int, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    return F.conv2d(x[..., :: stride[0], :: stride[1]], kernel, bias, groups=groups)
+
+
+def avoid_strided_shortcuts(module: nn.Module) -> None:
+    """Make each strided 1x1 convolution pick its pixels first.
+
+    In torch 2.14, the CPU's backward pass of one with few channels, channels-last, overruns a buffer on large images.
+    """
+    for conv in module.modules():
+        if type(conv) is nn.Conv2d and (conv.kernel_size, conv.padding) == ((1, 1), (0, 0)) and max(conv.stride) > 1:
+            vars(conv)["_conv_forward"] = partial(_subsampled, conv.stride, conv.groups)
+
+
 def lanes_for(network: Network, device: torch.device, dtype: torch.dtype) -> "Lanes | None":
     if device.type != "cpu" or not hasattr(network.model.build, "layered"):
         return None
     from fl.lanes.maps import Lanes  # only a process that computes with Numba pays for importing it
 
-    return Lanes(network.shape, dtype) if Lanes.possible(network.module, dtype) else None
+    return Lanes(network.module, network.shape, dtype) if Lanes.pay(network.module, dtype) else None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -10,10 +10,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from fl.data.cache import Dataset, Split
 from fl.images import Patch, to_pixels
-from fl.layers import lanes_for
+from fl.layers import avoid_strided_shortcuts, lanes_for
 from fl.model import Network
 from fl.randomness import Stream
 from fl.recipes import Recipe
@@ -65,21 +66,24 @@ class Learner:
         self._initial_counters = [counter.clone() for counter in self._counters]
         self._gradient = torch.zeros_like(self._weights.params)
         self._gradient_views = list(self.layout.params.views(self._gradient).values())
-        self._least_batch = self._smallest_batch()
+        if device.type == "cpu":
+            avoid_strided_shortcuts(self.module)
         self.lanes = lanes_for(network, device, torch.bfloat16 if self._bf16 else torch.float32)
         """None leaves every layer to torch's own kernels."""
+        self._least_batch = self._smallest_batch()
         # On a CPU, inference is fastest on a batch that fills whole lanes and whose activations stay in the cache.
         self._at_once = 2000 if device.type == "cuda" else 32 * max(1, 2048 // math.prod(network.shape[1:]))
 
     def _load(self, weights: Weights) -> None:
         torch._foreach_copy_([*self._weights, *self._counters], [*weights, *self._initial_counters])
 
-    def _logits(self, pixels: Tensor) -> Tensor:
+    def _logits(self, pixels: Tensor, tensors: dict[str, Tensor] | None = None) -> Tensor:
+        """`tensors`, if given, stand in for the module's, on torch's own kernels."""
         normalised = (pixels - self._mean) / self._std
-        lanes = self.lanes if self.lanes and self.lanes.suit(normalised) else None
+        lanes = self.lanes if self.lanes and tensors is None and self.lanes.suit(normalised) else None
         x = lanes.pack(normalised) if lanes else normalised.contiguous(memory_format=torch.channels_last)
         with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False) if self._bf16 else nullcontext():
-            return self.module(x).float()
+            return (self.module(x) if tensors is None else functional_call(self.module, tensors, (x,))).float()
 
     def _smallest_batch(self) -> int:
         sizes = [1]
@@ -91,7 +95,7 @@ class Learner:
         hooks = [layer.register_forward_pre_hook(note) for layer in layers]
         with torch.no_grad():
             self.module.train()
-            self.module(torch.zeros(2, *self.network.shape, device=self.device))
+            self._logits(torch.zeros(2, *self.network.shape, device=self.device))
         for hook in hooks:
             hook.remove()
         return max(sizes)
@@ -179,19 +183,23 @@ class Learner:
         return self._backward(pixels, labels, Recipe(1, 0, max(2, len(labels))), self._weights.params).clone()
 
     def predict(self, weights: Weights, pixels: Tensor) -> Tensor:
-        """Logits, with fixed statistics. They have a gradient with respect to `pixels` if that asks for one."""
+        """Logits, with fixed statistics. They have gradients with respect to `pixels` if that asks for them."""
         self._load(weights)
         self._set_training(False)
-        with torch.set_grad_enabled(pixels.requires_grad), self._frozen():
-            return self._logits(pixels)
+        with torch.set_grad_enabled(pixels.requires_grad):
+            # A graph may be used after other weights are loaded, so it gets its own.
+            own = Weights(*map(torch.clone, self._weights)) if pixels.requires_grad else None
+            return self._logits(pixels, own and self.layout.unflatten(own))
 
-    @contextmanager
-    def _frozen(self) -> Iterator[None]:
-        """Spares a backward pass the parameters' gradients."""
-        for param in self._params:
-            param.requires_grad = False
+    def pixel_gradient(self, weights: Weights, pixels: Tensor, labels: Tensor) -> Tensor:
+        """That of the cross-entropy, with fixed statistics. It is faster than one through `predict`."""
+        self._load(weights)
+        self._set_training(False)
+        pixels = pixels.detach().requires_grad_()
         try:
-            yield
+            for param in self._params:
+                param.requires_grad = False
+            return torch.autograd.grad(F.cross_entropy(self._logits(pixels), labels), pixels)[0]
         finally:
             for param in self._params:
                 param.requires_grad = True

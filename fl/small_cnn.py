@@ -11,14 +11,16 @@ from fl.model import Model
 
 class _Stage(nn.Sequential):
     def forward(self, x: X) -> X:
-        conv, norm = self
+        if isinstance(x, Tensor):
+            return super().forward(x)
+        conv, norm, _ = self
         assert isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
         return conv_norm(conv, norm, x)
 
 
-class _Pool(nn.Module):
+class _Head(nn.Sequential):
     def forward(self, x: X) -> Tensor:
-        return pool(x)
+        return super().forward(x) if isinstance(x, Tensor) else self[2](pool(x))
 
 
 class SmallCnn(Model):
@@ -38,6 +40,6 @@ class SmallCnn(Model):
             ("layer4", 4, 2),
         ):
             conv = nn.Conv2d(inputs, inputs := times * self.width, 3, stride, padding=1, bias=False)
-            stages[name] = _Stage(conv, nn.BatchNorm2d(inputs, momentum=0.05))
-        stages["head"] = nn.Sequential(_Pool(), nn.Identity(), nn.Linear(inputs, classes))  # stored as `head.2`
+            stages[name] = _Stage(conv, nn.BatchNorm2d(inputs, momentum=0.05), nn.ReLU(inplace=True))
+        stages["head"] = _Head(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, classes))
         return nn.Sequential(stages)

@@ -33,7 +33,15 @@ def _compile(function: Callable[..., Any], name: str, args: tuple[Any, ...]) -> 
     # and it sees no change in other source files. So each variant is cached under a name of its own.
     variant = FunctionType(function.__code__, function.__globals__)
     variant.__qualname__ = name
+    signature = tuple(map(numba.typeof, args))
     try:
-        return numba.njit([tuple(map(numba.typeof, args))], error_model="numpy", cache=True)(variant)
-    except (RuntimeError, OSError, EOFError, UnpicklingError):  # the cache is read-only, full or damaged
-        return numba.njit(variant, error_model="numpy")
+        dispatcher = numba.njit(variant, error_model="numpy", cache=True)
+        try:
+            dispatcher.compile(signature)
+        except (EOFError, UnpicklingError):
+            dispatcher.recompile()  # this empties the damaged cache
+            dispatcher.compile(signature)
+    except (RuntimeError, OSError):  # no folder can be written, or the disk is full
+        return numba.njit([signature], error_model="numpy")(variant)
+    dispatcher.disable_compile()
+    return dispatcher

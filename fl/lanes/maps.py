@@ -7,7 +7,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from fl.lanes.convolution import convolve, correlate, sources, targets
 from fl.lanes.normalisation import differentiate, fold, normalise
@@ -35,18 +34,23 @@ class _Layer:
 class Lanes:
     """Packs batches for one network, whose kernels lie channels-last and whose tensors change only in place."""
 
-    def __init__(self, shape: tuple[int, int, int], dtype: torch.dtype) -> None:
+    def __init__(self, module: nn.Module, shape: tuple[int, int, int], dtype: torch.dtype) -> None:
         self._shape, self._dtype, self.layer = shape, dtype, cache(_Layer)
+        kinds = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+        self._hooks = [getattr(layer, kind) for layer in module.modules() for kind in kinds]
 
     @staticmethod
-    def possible(module: nn.Module, dtype: torch.dtype) -> bool:
+    def pay(module: nn.Module, dtype: torch.dtype) -> bool:
+        """From 32 channels on, torch's own kernels fill the registers too."""
         needs = {"avx2", "fma"} if dtype == torch.float32 else {"avx512f", "avx512bf16"}
-        convs = (layer for layer in module.modules() if isinstance(layer, nn.Conv2d))
-        return needs <= FEATURES and all(conv.out_channels % 4 == 0 for conv in convs)
+        widths = [layer.out_channels for layer in module.modules() if isinstance(layer, nn.Conv2d)]
+        return needs <= FEATURES and all(width % 4 == 0 for width in widths) and min(widths) < 32
 
     def suit(self, x: Tensor) -> bool:
-        """Empty lanes cost as much as full ones, which only on the smallest images is less than torch's overhead."""
-        return x.shape[1:] == self._shape and len(x) >= (2 if x.shape[2] * x.shape[3] < 256 else LANES // 4)
+        if x.shape[1:] != self._shape or any(self._hooks):  # a hook expects plain tensors
+            return False
+        # Empty lanes cost as much as full ones, which only on the smallest images is less than torch's overhead.
+        return len(x) >= (2 if x.shape[2] * x.shape[3] < 256 else LANES // 2)
 
     def pack(self, x: Tensor) -> "Maps":
         images, channels, height, width = x.shape
@@ -109,8 +113,10 @@ class _ConvNorm(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
+        """It reads the layer's weights as they are now, so it must come before any change to them."""
+        if torch.is_grad_enabled():
+            raise NotImplementedError("lanes have no second derivatives")
         (x, y, out), layer, geometry = ctx.saved_tensors, ctx.call.layer, ctx.call.geometry
         _, wants_x, wants_skip, wants_kernel, *_ = ctx.needs_input_grad
         of_y, of_x, of_kernel = _array(torch.empty_like(y)), None, None

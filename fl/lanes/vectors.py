@@ -9,13 +9,14 @@ from itertools import product
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
 PROCESSOR = cpu_target.target_context.codegen().magic_tuple()
-FEATURES = frozenset(name[1:] for name in PROCESSOR[2].split(",") if name.startswith("+"))
+FEATURES = frozenset(name[1:] for name in PROCESSOR[2].split(",") if name[:1] == "+" and not config.DISABLE_JIT)
+"""The instructions that compiled code may use."""
 REGISTER = 16 if "avx512f" in FEATURES else 8
 """Floats in a register. Either kind of CPU has twice that many registers, and a tile of sums takes half of them."""
 LANES, TILE, ROWS = 2 * REGISTER, REGISTER // 2, REGISTER // 4

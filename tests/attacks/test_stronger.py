@@ -15,6 +15,7 @@ from attacks.pgd import Pgd
 from attacks.white_box import Ideal, WhiteBox
 from fedmast.columns import BANK
 from fl.attack import carry_out
+from fl.recipes import Recipe
 from fl.schedule import aliases
 from fl.weights import Weights
 from orchestrator.checks.bench import attackers, trained
@@ -53,7 +54,12 @@ def test_a3fl_optimises_its_trigger_within_the_mask_and_asr_is_measured_with_it(
     (submission,) = carry_out(attack, [attacker], state)
     patch = attack.current(attacker.patch, state)
     assert submission.notes["trigger_alone"] == replace(attacker, patch=patch).success(attacker.model)
-    assert submission.notes["trigger_alone"] > attacker.success(attacker.model) + 0.1
+    pixels, _ = next(attacker.learner.batches(attacker.samples, Recipe(1, 0, 40), attacker.stream))
+    before, after = (
+        attacker.learner.predict(attacker.model, each.stamp(pixels)).log_softmax(1)[:, patch.target].mean()
+        for each in (attacker.patch, patch)
+    )
+    assert after > before + 1
     assert torch.equal(patch.mask, attacker.patch.mask)
     assert 0 <= patch.pattern.min() <= patch.pattern.max() <= 1
 

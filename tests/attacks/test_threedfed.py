@@ -45,7 +45,7 @@ def test_indicators_are_where_clean_training_has_the_least_gradient(first_round)
     gradient = leader.learner.gradient(
         leader.model, *next(leader.learner.batches(leader.samples, leader.recipe(1, 0), Stream.of(1)))
     )
-    assert (gradient[state["indicators"]].abs() <= gradient.abs().quantile(0.01)).all()
+    assert gradient[state["indicators"]].abs().max() < gradient[gradient != 0].abs().median() / 100
     assert [s.update[at].item() for s, at in zip(submissions, state["indicators"], strict=True)] == state["marks"]
 
 

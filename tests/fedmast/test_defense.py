@@ -32,15 +32,15 @@ def test_a_round_is_aggregated_by_its_policy_and_only_a_clean_one_teaches_the_hi
     state, suspicious = {}, set()
     for round, before, ruling in play(FedMast(history="rolling", containment=containment), 14, state):
         rows, weights = round.updates[ruling.accepted].numpy(), round.samples[ruling.accepted].numpy()
-        cut = len(rows) // 5
-        expected = {
-            "mean": np.average(rows, 0, weights),
-            "median": np.median(rows, 0),
-            "trimmed-mean": np.sort(rows, 0)[cut : len(rows) - cut].mean(0),
-        }
         if ruling.policy == "keep":
             assert ruling.model.hash() == trained()[1].hash()
         else:
+            cut = len(rows) // 5
+            expected = {
+                "mean": np.average(rows, 0, weights),
+                "median": np.median(rows, 0),
+                "trimmed-mean": np.sort(rows, 0)[cut : len(rows) - cut].mean(0),
+            }
             np.testing.assert_allclose(ruling.applied, expected[ruling.policy], atol=1e-7)
         now = state["history"]
         if ruling.events:

@@ -72,7 +72,8 @@ def test_a_layer_gives_the_exact_values_gradients_and_statistics(
     dtype, rounding, images, shape, geometry, training, residual, relu
 ):
     torch.manual_seed(0)
-    fast, lanes = layer(shape[0], *geometry).train(training), Lanes(shape, dtype)
+    fast = layer(shape[0], *geometry).train(training)
+    lanes = Lanes(fast, shape, dtype)
     exact, x = copy.deepcopy(fast).double(), (torch.randn(images, *shape) + 0.5).requires_grad_()
     skip, incoming = (torch.randn_like(fast[0](x)) for _ in range(2))
     inputs = [x, skip.requires_grad_()] if residual else [x]
@@ -100,7 +101,7 @@ def test_a_layer_gives_the_exact_values_gradients_and_statistics(
 def test_the_variance_survives_a_mean_far_from_zero():
     fast, x = layer(4, 8, size=1), torch.randn(40, 4, 8, 8) + 1000
     exact = copy.deepcopy(fast).double()
-    found = unpacked(conv_norm(*fast, Lanes((4, 8, 8), torch.float32).pack(x), relu=False))
+    found = unpacked(conv_norm(*fast, Lanes(fast, (4, 8, 8), torch.float32).pack(x), relu=False))
     assert distance(found.detach(), exact(x.double()).detach()) < 1e-3
 
 
@@ -132,9 +133,17 @@ def test_training_and_evaluation_in_lanes_are_the_plain_ones(fixed_statistics):
 
 def test_the_gradient_of_the_pixels_is_the_plain_one():
     fast, plain, start = learners()
-    pixels = torch.rand(20, 3, 32, 32, generator=torch.Generator().manual_seed(0)).requires_grad_()
-    slopes = [torch.autograd.grad(each.predict(start, pixels)[:, 0].sum(), pixels)[0] for each in (fast, plain)]
-    assert distance(*slopes) < 0.01
+    pixels, labels = next(fast.batches(np.arange(20), Recipe(1, 0, 20), STREAM))
+    (expected,) = torch.autograd.grad(F.cross_entropy(plain.predict(start, pixels.requires_grad_()), labels), pixels)
+    assert distance(fast.pixel_gradient(start, pixels, labels), expected) < 0.01
+    assert all(param.requires_grad for param in fast.module.parameters())
+
+
+def test_a_second_derivative_in_lanes_is_refused():
+    fast, x = layer(4, 4), torch.randn(16, 4, 4, 4, requires_grad=True)
+    y = unpacked(conv_norm(*fast, Lanes(fast, (4, 4, 4), torch.float32).pack(x)))
+    with pytest.raises(NotImplementedError, match="second derivatives"):
+        torch.autograd.grad(y.sum(), x, create_graph=True)
 
 
 @pytest.mark.parametrize("precision", ["fp32", pytest.param("bf16", marks=needs_bf16)])
@@ -155,6 +164,15 @@ def test_no_result_depends_on_what_fresh_memory_holds():
         torch.use_deterministic_algorithms(False)
 
 
+def test_a_hook_sees_plain_tensors_and_leaves_no_trace():
+    (fast, _, start), seen, pixels = learners(), [], torch.rand(32, 3, 32, 32)
+    before = fast.predict(start, pixels)
+    with fast.module.layer4.register_forward_hook(lambda module, inputs, output: seen.append(output.shape)):
+        fast.predict(start, pixels)
+    assert seen == [(32, 64, 4, 4)]
+    assert torch.equal(fast.predict(start, pixels), before)
+
+
 def test_images_of_another_shape_get_torchs_error():
     data = colour_data()
     data = replace(data, description=replace(data.description, mean=(0.5,), std=(0.25,)))
@@ -170,8 +188,16 @@ class WithDropout(TinyResNet18):
         return module
 
 
-@pytest.mark.parametrize("model", [WithDropout(), TinyResNet18(width=3)])
-def test_a_changed_or_odd_model_trains_on_plain_tensors(model):
+class Rebuilt(SmallCnn):
+    def build(self, shape, classes):
+        module = super().build(shape, classes)
+        module.layer1[1], module.layer1[2], module.head[0] = nn.GroupNorm(2, 8), nn.GELU(), nn.AdaptiveMaxPool2d(1)
+        module.register_forward_pre_hook(lambda _, inputs: (inputs[0].permute(0, 2, 3, 1).view(-1), None)[1])
+        return module
+
+
+@pytest.mark.parametrize("model", [WithDropout(), Rebuilt(), TinyResNet18(width=3), SmallCnn(width=32)])
+def test_a_changed_odd_or_wide_model_trains_on_plain_tensors(model):
     learner = Learner(network := Network(model, (3, 32, 32), 10), colour_data(), CPU)
     start = network.random_weights(STREAM)
     assert learner.lanes is None
@@ -209,6 +235,13 @@ def test_a_kernel_is_compiled_once_and_again_if_its_file_is_damaged(tmp_path):
     for path in tmp_path.rglob("*.nb?"):
         path.write_bytes(path.read_bytes()[:40])
     assert compiled(tmp_path).endswith("[ 1.5 -2. ]\n")
+    assert "data loaded" in compiled(tmp_path)
+
+
+@pytest.mark.parametrize("setting", [{"NUMBA_DISABLE_JIT": "1"}, {"NUMBA_CPU_NAME": "generic"}])
+def test_there_are_no_lanes_where_numba_may_not_use_the_instructions(setting):
+    ask = "import torch, fl.lanes.maps as m; print(m.Lanes.pay(torch.nn.Conv2d(4, 4, 1), torch.float32))"
+    assert subprocess.check_output([sys.executable, "-c", ask], env=os.environ | setting, text=True) == "False\n"
 
 
 @pytest.mark.parametrize("step", ["_CacheLocator.ensure_cache_path", "IndexDataCacheFile._open_for_write"])

@@ -169,13 +169,30 @@ def test_folded_batch_norm_gives_torchvisions_logits(lanes):
     torch.testing.assert_close(found, ours.fc(x.mean((2, 3))).detach(), rtol=1e-4, atol=1e-5)
 
 
-def test_a_prediction_has_a_gradient_for_its_pixels_alone_and_training_goes_on_after_it():
+def test_a_predictions_gradient_is_its_own_models_even_after_another_has_predicted():
     learner, start = colour_learner()
-    before, pixels = learner.train(start, np.arange(16), Recipe(1, 0.01, 16), STREAM), torch.rand(16, 3, 32, 32)
-    learner.predict(start, pixels.requires_grad_()).sum().backward()
-    assert pixels.grad.any()
-    assert all(param.grad is None for param in learner.module.parameters())
-    assert learner.train(start, np.arange(16), Recipe(1, 0.01, 16), STREAM).hash() == before.hash()
+    pixels = torch.rand(16, 3, 32, 32, requires_grad=True)
+    (alone,) = torch.autograd.grad(learner.predict(start, pixels).square().sum(), pixels)
+    logits = learner.predict(start, pixels)
+    learner.predict(learner.network.random_weights(STREAM.sub("other")), pixels)
+    assert torch.equal(torch.autograd.grad(logits.square().sum(), pixels)[0], alone)
+
+
+def test_a_prediction_has_second_derivatives():
+    learner, start = colour_learner()
+    pixels = torch.rand(16, 3, 32, 32, requires_grad=True)
+    (slope,) = torch.autograd.grad(learner.predict(start, pixels).square().sum(), pixels, create_graph=True)
+    assert torch.autograd.grad(slope.square().sum(), pixels)[0].any()
+
+
+@pytest.mark.parametrize("fixed_statistics", [False, True])
+@pytest.mark.parametrize(("side", "width"), [(64, 8), (128, 6), (256, 3)])
+def test_a_short_batch_of_large_images_trains_on_torchs_kernels(side, width, fixed_statistics):
+    images = torch.randint(256, (3, side, side, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    data = replace(colour_data(), train=Split(images, torch.arange(3)))
+    learner = Learner(network := Network(TinyResNet18(width=width), (3, side, side), 10), data, CPU)
+    recipe = Recipe(2, 1e-3, 64, fixed_statistics=fixed_statistics)
+    assert 0 < change(learner, network.random_weights(STREAM), recipe, 3).norm() < torch.inf
 
 
 def busy_recipe(learner):
