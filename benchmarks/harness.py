@@ -1,5 +1,6 @@
 """Running `fedmast` as a user does, and watching its processes."""
 
+import json
 import subprocess
 import sys
 import time
@@ -47,6 +48,11 @@ class Bench:
 
 def family(process: psutil.Process) -> list[psutil.Process]:
     return [process, *process.children(recursive=True)]
+
+
+def stored_rounds(results: Path) -> int:
+    """Over all runs, as of their last checkpoints."""
+    return sum(json.loads(path.read_text())["round"] for path in results.glob("runs/*/state.json"))
 
 
 def rounds_of(results: Path) -> dict[str, list[dict[str, Any]]]:

@@ -1,11 +1,10 @@
 """Memory, as the proportional set size of the command and all its processes."""
 
-import json
 from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import Bench, family
+from benchmarks.harness import Bench, family, stored_rounds
 from fl.data import cache
 
 _TINY = "dataset = 'digits'\ninit = 'random'\nclients = 100\nclient.epochs = 1\n"
@@ -20,7 +19,7 @@ def _growth(bench: Bench, name: str, text: str, rounds: int) -> None:
     marks = [rounds // 5, rounds * 3 // 5]
 
     def watch(process: psutil.Process, out: Path) -> None:
-        done = sum(json.loads(path.read_text())["round"] for path in out.glob("runs/*/state.json"))
+        done = stored_rounds(out)
         if marks and marks[0] <= done < rounds:
             print(f"{name}, after {done} rounds: {_megabytes(process):.0f} MiB in {len(family(process))} processes")
             del marks[0]
@@ -29,7 +28,7 @@ def _growth(bench: Bench, name: str, text: str, rounds: int) -> None:
 
 
 def memory(bench: Bench) -> None:
-    _growth(bench, "one run", "rounds = 200", 200)
+    _growth(bench, "one run", "rounds = 1000", 1000)
     _growth(bench, "50 runs", f"rounds = 4\nseed = {list(range(50))}", 200)
     data = cache.path_of(bench.dataset)
     for clients in (100, 1000):

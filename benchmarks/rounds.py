@@ -1,6 +1,5 @@
 """Whole rounds: beside Flower, what is spent around the work, and what the paper's runs would take."""
 
-import json
 import subprocess
 import time
 from collections import defaultdict
@@ -10,7 +9,7 @@ from statistics import fmean
 import psutil
 
 from benchmarks import flower
-from benchmarks.harness import COMMAND, Bench, family, rounds_of, seconds
+from benchmarks.harness import COMMAND, Bench, family, rounds_of, seconds, stored_rounds
 from grids.planning import plan
 from orchestrator.engine.preflight import unfinished
 from orchestrator.engine.resources import this_node
@@ -19,11 +18,12 @@ from orchestrator.engine.resources import this_node
 def _ours(bench: Bench, grid: Path) -> float:
     """Seconds a round, without the first, which pays for starting up."""
     samples: list[tuple[float, float]] = []
+    others: list[psutil.Process] = []
 
     def watch(process: psutil.Process, out: Path) -> None:
-        stored = max((json.loads(path.read_text())["round"] for path in out.glob("runs/*/state.json")), default=0)
-        if 0 < stored < bench.rounds and stored > len(samples):  # once a round, while every process lives
-            others = [p for p in family(process) if not " ".join(p.cmdline()).startswith("ray::Client")]
+        if 0 < stored_rounds(out) < bench.rounds:  # after starting up, and before shutting down
+            if not others:
+                others.extend(p for p in family(process) if not " ".join(p.cmdline()).startswith("ray::Client"))
             samples.append((time.perf_counter(), sum(sum(p.cpu_times()[:2]) for p in others)))
 
     (rows,) = rounds_of(bench.run(grid, watch=watch)).values()

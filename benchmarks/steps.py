@@ -124,7 +124,7 @@ def steps(bench: Bench) -> None:
 
 def widths(bench: Bench) -> None:
     """Lanes beside torch's own kernels, also on models that they were not tuned to."""
-    for width, steps, images in ((8, 10, 1000), (16, 4, 256), (64, 1, 64)):
+    for width, steps, images in ((8, 10, 1000), (16, 4, 256), (24, 2, 128)):
         for precision in ("fp32", "bf16"):
             learner, model = learner_for(bench, "cpu", precision, width)
             ours = _time(learner, model, steps, images, 5)

@@ -10,7 +10,7 @@ from orchestrator.engine.pool import Job, Pool
 from orchestrator.engine.task import Opened, Reply, Task
 from orchestrator.engine.world import World, world_of
 
-EVALUATED_AT_ONCE = 1000
+EVALUATED_AT_ONCE = 2000
 """Test images in a job. Small jobs fill the gaps that training leaves; a fixed size keeps the sums the same."""
 
 Report = Callable[..., None]
