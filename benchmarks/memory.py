@@ -15,8 +15,8 @@ def _megabytes(process: psutil.Process) -> float:
 
 
 def _growth(bench: Bench, name: str, text: str, rounds: int) -> None:
-    """At the first checkpoints after one and three fifths of all the grid's `rounds`."""
-    marks = [rounds // 5, rounds * 3 // 5]
+    """At the first checkpoints after one, two and four fifths of all the grid's `rounds`."""
+    marks = [rounds * fifths // 5 for fifths in (1, 2, 4)]
 
     def watch(process: psutil.Process, out: Path) -> None:
         done = stored_rounds(out)
@@ -29,7 +29,7 @@ def _growth(bench: Bench, name: str, text: str, rounds: int) -> None:
 
 def memory(bench: Bench) -> None:
     _growth(bench, "one run", "rounds = 1000", 1000)
-    _growth(bench, "50 runs", f"rounds = 4\nseed = {list(range(50))}", 200)
+    _growth(bench, "200 runs", f"rounds = 4\nseed = {list(range(200))}", 800)
     data = cache.path_of(bench.dataset)
     for clients in (100, 1000):
         samples: list[tuple[float, float]] = []
