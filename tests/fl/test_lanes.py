@@ -238,7 +238,7 @@ def test_a_kernel_is_compiled_once_and_again_if_its_file_is_damaged(tmp_path):
     assert "data loaded" in compiled(tmp_path)
 
 
-@pytest.mark.parametrize("setting", [{"NUMBA_DISABLE_JIT": "1"}, {"NUMBA_CPU_NAME": "generic"}])
+@pytest.mark.parametrize("setting", [{"NUMBA_DISABLE_JIT": "1"}, {"NUMBA_CPU_FEATURES": "+sse2"}])
 def test_there_are_no_lanes_where_numba_may_not_use_the_instructions(setting):
     ask = "import torch, fl.lanes.maps as m; print(m.Lanes.pay(torch.nn.Conv2d(4, 4, 1), torch.float32))"
     assert subprocess.check_output([sys.executable, "-c", ask], env=os.environ | setting, text=True) == "False\n"
