@@ -71,11 +71,21 @@ class Learner:
         self.lanes = lanes_for(network, device, torch.bfloat16 if self._bf16 else torch.float32)
         """None leaves every layer to torch's own kernels."""
         self._least_batch = self._smallest_batch()
-        # On a CPU, inference is fastest on a batch that fills whole lanes and whose activations stay in the cache.
-        self._at_once = 2000 if device.type == "cuda" else 32 * max(1, 2048 // math.prod(network.shape[1:]))
+
+    @property
+    def _at_once(self) -> int:
+        """Images in a batch of inference. On a CPU, its activations should stay in the cache, and lanes be full."""
+        if self.device.type == "cuda":
+            return 2000
+        pixels = math.prod(self.network.shape[1:])
+        return 32 * max(1, 2048 // pixels) if self.lanes else max(8, 256_000 // pixels)
 
     def _load(self, weights: Weights) -> None:
         torch._foreach_copy_([*self._weights, *self._counters], [*weights, *self._initial_counters])
+
+    def _load_for_inference(self, weights: Weights) -> None:
+        self._load(weights)
+        self._set_training(False)
 
     def _logits(self, pixels: Tensor, tensors: dict[str, Tensor] | None = None) -> Tensor:
         """`tensors`, if given, stand in for the module's, on torch's own kernels."""
@@ -184,8 +194,7 @@ class Learner:
 
     def predict(self, weights: Weights, pixels: Tensor) -> Tensor:
         """Logits, with fixed statistics. They have gradients with respect to `pixels` if that asks for them."""
-        self._load(weights)
-        self._set_training(False)
+        self._load_for_inference(weights)
         with torch.set_grad_enabled(pixels.requires_grad):
             # A graph may be used after other weights are loaded, so it gets its own.
             own = Weights(*map(torch.clone, self._weights)) if pixels.requires_grad else None
@@ -193,8 +202,7 @@ class Learner:
 
     def pixel_gradient(self, weights: Weights, pixels: Tensor, labels: Tensor) -> Tensor:
         """That of the cross-entropy, with fixed statistics. It is faster than one through `predict`."""
-        self._load(weights)
-        self._set_training(False)
+        self._load_for_inference(weights)
         pixels = pixels.detach().requires_grad_()
         try:
             for param in self._params:
@@ -208,13 +216,11 @@ class Learner:
     def respond(self, weights: Weights, stream: Stream, count: int) -> Tensor:
         """Logits on that many images of uniform noise, which need no data."""
         noise = torch.from_numpy(stream.rng().random((count, *self.network.shape), np.float32)).to(self.device)
-        self._load(weights)
-        self._set_training(False)
+        self._load_for_inference(weights)
         return torch.cat([self._logits(part) for part in noise.split(self._at_once)])
 
     @torch.no_grad()
     def _classify(self, images: Tensor, patch: Patch | None) -> Tensor:
-        self._set_training(False)
         parts = (to_pixels(part) for part in images.split(self._at_once))
         return torch.cat([self._logits(patch.stamp(part) if patch else part) for part in parts])
 
@@ -226,7 +232,7 @@ class Learner:
 
     def evaluate(self, weights: Weights, part: slice, patch: Patch) -> Tally:
         """Counts for MTA, loss and ASR over a part of the test split."""
-        self._load(weights)
+        self._load_for_inference(weights)
         split = Split(self.data.test.images[part], self.data.test.labels[part])
         logits = self._classify(split.images, None)
         correct = (logits.argmax(1) == split.labels).sum().item()
@@ -235,7 +241,7 @@ class Learner:
 
     def success(self, weights: Weights, samples: np.ndarray, patch: Patch) -> float:
         """The share of these training samples, less those of the target class, that the trigger turns."""
-        self._load(weights)
+        self._load_for_inference(weights)
         chosen = torch.from_numpy(samples).to(self.device)
         count, fooled = self._fooled(Split(self.data.train.images[chosen], self.data.train.labels[chosen]), patch)
         return fooled / max(count, 1)
