@@ -24,6 +24,8 @@ class Federation(Settings):
     """Clients that train in a round."""
     rounds: int = Field(200, ge=1, le=100_000)
     """Rounds of training."""
+    evaluate_every: int = Field(1, ge=1)
+    """Rounds between evaluations. Round 0 and the last are always evaluated; MTA and ASR are null in the rest."""
     alpha: float | None = Field(0.9, gt=0, le=1e9)
     """Dirichlet concentration; smaller is more uneven. Data with natural clients has none."""
     seed: int = Field(0, ge=0, lt=2**63)
@@ -49,11 +51,16 @@ class Federation(Settings):
             raise ValueError(f"image_size is {self.image_size}, but {self.dataset}'s images are only {width}x{height}")
         return self.model_copy(
             update={
+                "evaluate_every": min(self.evaluate_every, self.rounds),
                 "alpha": None if facts.owners else self.alpha,
                 "image_size": None if self.image_size == height == width else self.image_size,
                 "pretrain": self.pretrain if self.init == "pretrained" else Pretraining(),
             }
         )
+
+    def evaluates(self, round: int) -> bool:
+        """Whether the model is evaluated after that round."""
+        return round % self.evaluate_every == 0 or round == self.rounds
 
     def shape(self, facts: Facts) -> tuple[int, int, int]:
         return (facts.shape[0], self.image_size, self.image_size) if self.image_size else facts.shape

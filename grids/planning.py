@@ -53,7 +53,7 @@ def _cost(federation: Federation, facts: Facts, attack: Any, evaluated: bool) ->
         window = min(attack.stop or federation.rounds, federation.rounds) - attack.start + 1
         epochs += window * attack.budget * (attack.effort() - benign)
     trained = epochs * TRAIN_SHARE * facts.samples / (facts.owners or federation.clients)
-    tested = evaluated * (federation.rounds + 1) * 2 * facts.samples / 5
+    tested = evaluated * (federation.rounds // federation.evaluate_every + 1) * 2 * facts.samples / 5
     return round((trained + tested / 3) * height * width)
 
 
@@ -146,7 +146,7 @@ class _Planner:
         return self._once((*bearing.values(), model.digest), share)
 
     def _history(self, federation: Federation, facts: Facts, model: Part, defense: Structural, needs: list[str]) -> str:
-        clean = federation.model_copy(update={"rounds": defense.history_rounds})
+        clean = federation.model_copy(update={"rounds": defense.history_rounds, "evaluate_every": 1})
         recorder = Part("defense", RECORDER, Recorder(baseline=defense.baseline))
         return self._share("history", clean, model, recorder, needs=needs, cost=_cost(clean, facts, None, False))
 

@@ -40,7 +40,7 @@ async def federate(task: Task, start: Reply, aggregator: Actor, clients: Pool, r
                 break
             _, updates = await asyncio.gather(aggregator.call("commit"), training)
             model = (await aggregator.call("step", *(update.payload for update in updates))).payload
-            unscored = {round: model} if evaluated else {}
+            unscored = {round: model} if evaluated and world.federation.evaluates(round) else {}
             report(round=round)
     await aggregator.call("finish")
 

@@ -86,7 +86,7 @@ class Server:
 
     def _close_round(self, **row: Any) -> None:
         self.ledger.add_round(self.model.hash(), **row)
-        if self.task.run.kind == "run":
+        if self.task.run.kind == "run" and self.world.federation.evaluates(self.round):
             self.unscored[self.round] = Broadcast(self.model, coalition=self.coalition_state)
 
     def _broadcast(self) -> Broadcast:
