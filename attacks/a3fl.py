@@ -8,8 +8,9 @@ from torch import Tensor
 
 from attacks.common import Epochs, Poison, Rate
 from fl.attack import Attacker, Budget, Coalition, Submission
-from fl.images import Patch
 from fl.packing import State
+from fl.trigger import Trigger
+from fl.vision.triggers import Patch
 from fl.weights import Weights
 
 
@@ -31,11 +32,14 @@ class A3fl(Coalition):
     weight: float = Field(0.01, ge=0)
     """Lambda: the unlearned model's weight in the trigger's loss, before its similarity to the global one."""
 
+    revision = 1  # added to that of its bases
+
     def effort(self) -> float:
         return self.epochs + self.trigger_epochs * (1.5 + self.unlearn_epochs / self.unlearn_every) / self.budget
 
-    def current(self, patch: Patch, state: State) -> Patch:
-        return patch._replace(pattern=state["pattern"].to(patch.mask.device)) if state else patch
+    def current(self, patch: Trigger, state: State) -> Patch:
+        assert isinstance(patch, Patch)
+        return patch.with_pattern(state["pattern"].to(patch.mask.device)) if state else patch
 
     def craft(self, attackers: list[Attacker], state: State) -> list[Submission]:
         patch = self._optimise(attackers[0], self.current(attackers[0].patch, state))
@@ -52,20 +56,20 @@ class A3fl(Coalition):
         for epoch in range(self.trigger_epochs):
             if epoch % self.unlearn_every == 0:
                 recipe = leader.recipe(
-                    self.unlearn_epochs, 0.01, poison=1, relabel=False, patch=patch._replace(pattern=pattern)
+                    self.unlearn_epochs, 0.01, poison=1, relabel=False, patch=patch.with_pattern(pattern)
                 )
                 unlearned = leader.train(recipe, f"unlearn {epoch}")
                 weight = self.weight * torch.cosine_similarity(unlearned.params, leader.model.params, 0)
             for pixels, _ in leader.learner.batches(
                 leader.samples, leader.recipe(1, 0), leader.stream.sub("trigger", epoch)
             ):
-                patch = patch._replace(pattern=pattern)
+                patch = patch.with_pattern(pattern)
                 slope = _slope(leader, leader.model, pixels, patch) + weight * _slope(leader, unlearned, pixels, patch)
                 pattern = (pattern - self.trigger_step * slope.sign()).clamp(0, 1)
-        return patch._replace(pattern=pattern)
+        return patch.with_pattern(pattern)
 
 
 def _slope(leader: Attacker, weights: Weights, pixels: Tensor, patch: Patch) -> Tensor:
     """The gradient, with respect to the trigger's pixels, of the loss toward its target."""
     targets = torch.full((len(pixels),), patch.target, device=pixels.device)
-    return leader.learner.pixel_gradient(weights, patch.stamp(pixels), targets).where(patch.mask, 0).sum(0)
+    return leader.learner.input_gradient(weights, patch.stamp(pixels), targets).where(patch.mask, 0).sum(0)

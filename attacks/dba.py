@@ -8,10 +8,11 @@ from pydantic import Field
 
 from attacks.common import Epochs, Poison, Positive, Scale, scale_factor
 from fl.attack import Attack, Attacker, Budget, Pool, Submission
-from fl.data.cache import Description
-from fl.images import Patch
+from fl.data.dataset import Description
 from fl.settings import Named, Setup
-from fl.trigger import Trigger
+from fl.trigger import TriggerSettings
+from fl.vision.modality import Images
+from fl.vision.triggers import Patch, painted
 
 
 def bars(height: int, width: int) -> torch.Tensor:
@@ -44,7 +45,8 @@ class Dba(Attack):
 
     def fit(self, setup: Setup) -> Self:
         super().fit(setup)
-        return self.model_copy(update={"trigger": Trigger(target=self.trigger.target, colour=self.trigger.colour)})
+        without_square = TriggerSettings(target=self.trigger.target, colour=self.trigger.colour)
+        return self.model_copy(update={"trigger": without_square})
 
     def turn(self, round: int) -> int | None:
         turn = super().turn(round)
@@ -54,7 +56,9 @@ class Dba(Attack):
 
     def patch(self, data: Description, rank: int | None = None) -> Patch:
         masks = bars(*data.facts.shape[1:])
-        return self.trigger.paint(data, masks.any(0) if rank is None else masks[rank % 4], orange=False)
+        mask = masks.any(0) if rank is None else masks[rank % 4]
+        assert isinstance(data.modality, Images)
+        return painted(mask, self.trigger, data.modality.contrast_colour)
 
     def craft(self, attacker: Attacker) -> Submission:
         lr = mean(attacker.benign.lr) / 2 if isinstance(self.lr, str) else self.lr

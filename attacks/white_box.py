@@ -61,6 +61,8 @@ class WhiteBox(Insider):
     keep: float = Field(3.0, ge=0)
     """Weight of the update's length along the backdoor, against the features' deviations."""
 
+    needs_head = True
+
     def effort(self) -> float:
         return self.epochs + self.proxies + self.steps / 4
 

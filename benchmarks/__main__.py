@@ -12,7 +12,7 @@ from fl.data import cache
 from fl.errors import InputError
 from fl.model import Network
 from fl.randomness import Stream
-from fl.resnet import TinyResNet18
+from fl.vision.resnet import TinyResNet18
 
 PARTS: dict[str, Callable[[Bench], None]] = {
     "flower": rounds.beside_flower,
@@ -38,10 +38,10 @@ def main() -> None:
     args = parser.parse_args()
     if set(args.parts) - set(PARTS | LONG) or args.rounds < 3:
         parser.error("unknown PART, or fewer than 3 rounds")
-    network = Network(TinyResNet18(), (3, 32, 32), 10)
+    network = Network(TinyResNet18(), cache.outline("cifar10"))
     try:
         cache.describe(args.dataset)
-        start = network.read(args.init) if args.init else network.random_weights(Stream.of("benchmark"))
+        start = network.load(args.init) if args.init else network.random_weights(Stream.of("benchmark"))
     except (InputError, OSError) as error:
         parser.error(str(error))
     with tempfile.TemporaryDirectory() as folder:

@@ -14,11 +14,12 @@ from fedmast.extraction import extract
 from fedmast.judge import Judge
 from fedmast.rules import Rules
 from fl.attack import Attacker, Campaign, carry_out
-from fl.defense import Defense, Round, rule
-from fl.learner import Learner
+from fl.defense import Defense, Round
+from fl.federation.ruling import rule
 from fl.packing import State
 from fl.recipes import Client
 from fl.settings import Setup
+from fl.training.learner import Learner
 from fl.weights import Weights
 from grids import catalog
 from grids.schema import validated
@@ -71,18 +72,18 @@ def attacks(bench: Bench) -> None:
         for samples in (50, 400):
             patch, pool = attack.patch(learner.data.description).to(learner.device), [np.arange(samples)] * 10
             first = Attacker(
-                1,
-                0,
-                pool,
-                model,
-                last.params - model.params,
-                last.buffers - model.buffers,
-                10,
-                Client(),
-                patch,
-                STREAM,
-                learner,
-                {},
+                round=1,
+                rank=0,
+                pool=pool,
+                model=model,
+                last_update=last.params - model.params,
+                last_buffer_update=last.buffers - model.buffers,
+                clients_per_round=10,
+                benign=Client(),
+                patch=patch,
+                stream=STREAM,
+                learner=learner,
+                defense_state={},
             )
             times.append(
                 seconds(partial(carry_out, attack, [replace(first, rank=n) for n in range(attack.budget)], {}))

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from fl.data import cache
+from orchestrator.engine.contexts import context_of
 from orchestrator.engine.ray_cluster import private_environment
 from orchestrator.engine.scratch import private_folder
 from orchestrator.engine.task import Task
-from orchestrator.engine.world import World
 
 ENVIRONMENT = Path(__file__).parents[1] / ".venv-flower"
 
@@ -33,18 +33,18 @@ def install() -> str:
 
 
 def _work(task: Task, weights: Path) -> dict[str, Any]:
-    world = World(task)
+    context = context_of(task)
 
     def job(round: int, client: int) -> dict[str, Any]:
-        recipe = world.federation.client.draw(world.client_stream(round, client))
-        return {"samples": world.partition.clients[client].tolist(), "epochs": recipe.epochs, "lr": recipe.lr}
+        recipe = context.federation.client.draw(context.client_stream(round, client))
+        return {"samples": context.partition.clients[client].tolist(), "epochs": recipe.epochs, "lr": recipe.lr}
 
     return {
-        "data": str(cache.path_of(world.federation.dataset)),
+        "data": str(cache.path_of(context.federation.dataset)),
         "weights": str(weights),
-        "mean": world.data.description.mean,
-        "std": world.data.description.std,
-        "rounds": [[job(r, c) for c in world.participants(r)] for r in range(1, world.federation.rounds + 1)],
+        "mean": context.data.description.modality.mean,
+        "std": context.data.description.modality.std,
+        "rounds": [[job(r, c) for c in context.participants(r)] for r in range(1, context.federation.rounds + 1)],
     }
 
 

@@ -13,16 +13,17 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.harness import Bench, milliseconds, seconds
+from fl.attack import NoAttack
 from fl.data import cache
-from fl.lanes import maps
-from fl.learner import Learner, Precision
 from fl.model import Network
 from fl.randomness import Stream
 from fl.recipes import Recipe
-from fl.resnet import TinyResNet18
-from fl.trigger import Trigger
+from fl.training.devices import prepare
+from fl.training.learner import Learner
+from fl.training.placed import Precision
+from fl.vision.lanes import maps
+from fl.vision.resnet import TinyResNet18
 from fl.weights import Weights
-from orchestrator.engine.process import prepare
 
 STREAM, SHAPE = Stream.of("benchmark"), (3, 32, 32)
 _KERNELS = {
@@ -36,8 +37,8 @@ _KERNELS = {
 def learner_for(
     bench: Bench, device: str = "cpu", precision: Precision = "fp32", width: int = 8
 ) -> tuple[Learner, Weights]:
-    network = Network(TinyResNet18(width=width), SHAPE, 10)
-    weights = network.read(bench.weights) if width == 8 else network.random_weights(STREAM)
+    network = Network(TinyResNet18(width=width), cache.describe(bench.dataset))
+    weights = network.load(bench.weights) if width == 8 else network.random_weights(STREAM)
     return Learner(network, cache.load(bench.dataset), prepare(device), precision), weights
 
 
@@ -98,10 +99,10 @@ def _time(learner: Learner, model: Weights, steps: int, images: int, times: int)
 
 
 def _work(learner: Learner, model: Weights, steps: int, images: int) -> tuple[Callable[[], Any], Callable[[], Any]]:
-    recipe, trigger = Recipe(1, 0.004, 64), Trigger().patch(learner.data.description)
+    recipe, trigger = Recipe(1, 0.004, 64), NoAttack().patch(learner.data.description)
     return (
         lambda: learner.train(model, np.arange(64 * steps), recipe, STREAM).to("cpu"),
-        lambda: learner.evaluate(model, slice(images), trigger),
+        lambda: (learner.count_clean(model, slice(images)), learner.count_triggered(model, slice(images), trigger)),
     )
 
 
@@ -116,7 +117,7 @@ def steps(bench: Bench) -> None:
         times, jobs = _time(learner, model, 10, 1000, 9), _work(learner, model, 10, 1000)
         for (name, flop), time, job in zip(operations.items(), times, jobs, strict=True):
             print(f"  {name}: {time:.1f} ms, {flop / time:.0f} GFLOP/s; {_shares(job)}")
-        learner.lanes = None
+        learner.placed.feed.lanes = None
         with _Operations() as counted:
             jobs[0]()
         print(f"  on torch's kernels, as on a GPU, a step has {counted.count / 10:.0f} operations")
@@ -128,7 +129,7 @@ def widths(bench: Bench) -> None:
         for precision in ("fp32", "bf16"):
             learner, model = learner_for(bench, "cpu", precision, width)
             ours = _time(learner, model, steps, images, 5)
-            learner.lanes = None
+            learner.placed.feed.lanes = None
             plain = _time(learner, model, steps, images, 5)
             print(
                 f"width {width}, {precision}: a step {ours[0]:.1f} ms, on torch's kernels {plain[0]:.1f}; "

@@ -1,6 +1,7 @@
-"""FedMAST as a defense, the recording of its frozen history, and its features under other defenses."""
+"""FedMAST as a defense, and the recording of its frozen history."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -16,15 +17,18 @@ from fedmast.judge import Decides, Decision, Judge
 from fedmast.rules import Rules, Source
 from fedmast.selection import QUORUM
 from fl.combine import median_step, trimmed_step, weighted_step
-from fl.defense import Defense, Round, ServerTraining, Step, Verdict
+from fl.defense import Defense, HistoryRequest, Outset, Recorder, Round, ServerTraining, Step, Verdict
 from fl.packing import State
 from fl.settings import Setup
 from fl.weights import Layout
 
+SERVER_TRAINED_CLIENTS = 6
+TRIMMED_SHARE = 0.2
 
-def feature_table(round: Round, history: History) -> np.ndarray:
-    baseline = None if history.baseline is None else torch.from_numpy(history.baseline)
-    return extract(round.updates, round.layout, baseline)
+
+def feature_table(round: Round, baseline: np.ndarray | None) -> np.ndarray:
+    """`[clients, FEATURES]`."""
+    return extract(round.updates, round.layout, None if baseline is None else torch.from_numpy(baseline))
 
 
 def feature_columns(table: np.ndarray) -> dict[str, Any]:
@@ -36,12 +40,14 @@ class Structural(Source, Defense):
 
     knows_clients: ClassVar[bool] = False
     """Whether it takes a history's client ids to mean the same clients."""
+    needs_head = True
 
     def fit(self, setup: Setup) -> Self:
         if setup.clients_per_round < QUORUM:
             raise ValueError(f"FedMAST needs at least {QUORUM} clients a round")
         # With fewer clients than the recorder's min_accept, every round has an event and nothing is admitted.
-        if self.records_history and setup.clients_per_round < (least := Rules().min_accept):
+        least = Rules().min_accept
+        if self.records_history and setup.clients_per_round < least:
             raise ValueError(f'a frozen history needs at least {least} clients a round; else set history = "rolling"')
         admitted = (self.history_rounds - Rules().warmup) * -(-setup.clients_per_round // 2)
         if self.records_history and admitted < histories.LEAST_ADMITTED:
@@ -50,7 +56,7 @@ class Structural(Source, Defense):
 
     @property
     def records_history(self) -> bool:
-        """Whether a history must be recorded before the run, and its path then given as `history`."""
+        """Whether a history must be recorded before the run."""
         return self.history == "frozen" and self._uses_history
 
     @property
@@ -58,24 +64,42 @@ class Structural(Source, Defense):
         return True
 
     def server_training(self) -> ServerTraining | None:
-        return ServerTraining("clients", 6) if self.baseline == "server-trained" else None
+        if self.baseline == "server-trained":
+            return ServerTraining("clients", SERVER_TRAINED_CLIENTS)
+        return None
 
-    def _first_history(self, layout: Layout) -> History:
+    def history_request(self) -> HistoryRequest | None:
+        if self.records_history:
+            return HistoryRequest(HistoryRecorder(baseline=self.baseline), self.history_rounds)
+        return None
+
+    def first_state(self, outset: Outset) -> State:
+        return self._new_judge(self._first_history(outset)).export()
+
+    def _first_history(self, outset: Outset) -> History:
         if self.history == "rolling" or not self._uses_history:
             return History()
-        if self.records_history:
+        if not self.records_history:
+            path = Path(self.history)
+        elif outset.history is not None:
+            path = outset.history / histories.FILE
+        else:
             raise ValueError('outside `fedmast run`, history must be "rolling" or the path of a recorded one')
-        tensors = {name: torch.tensor(a) for name, a in histories.read_baseline(Path(self.history)).items()}
-        if {name: tuple(tensor.shape) for name, tensor in tensors.items()} != dict(layout.params.shapes):
-            raise ValueError(f"{self.history} was made for another model")
-        return replace(histories.read(Path(self.history)), baseline=layout.params.flatten(tensors).numpy())
+        baseline = {name: torch.tensor(array) for name, array in histories.read_baseline(path).items()}
+        if {name: tuple(tensor.shape) for name, tensor in baseline.items()} != dict(outset.layout.params.shapes):
+            raise ValueError(f"{path} was made for another model")
+        history = histories.read(path)
+        history.baseline = outset.layout.params.flatten(baseline).numpy()
+        history.clean_clients = [
+            str(outset.renamed(int(client))) if client.isdecimal() else client for client in history.clean_clients
+        ]
+        return history
 
     @abstractmethod
-    def _judge(self, layout: Layout, state: State) -> Decides: ...
+    def _new_judge(self, history: History) -> Decides: ...
 
-    def first_state(self, layout: Layout) -> State:
-        """What it knows before the first round."""
-        return self._judge(layout, {}).export()
+    @abstractmethod
+    def _restore_judge(self, state: State) -> Decides: ...
 
     def _step(self, round: Round, decision: Decision) -> Step | None:
         accepted = torch.from_numpy(decision.accepted)
@@ -85,26 +109,25 @@ class Structural(Source, Defense):
             case "median":
                 return median_step(round.take(accepted.nonzero()[:, 0]))
             case "trimmed-mean":
-                return trimmed_step(round.take(accepted.nonzero()[:, 0]), 0.2)
+                return trimmed_step(round.take(accepted.nonzero()[:, 0]), TRIMMED_SHARE)
         return None
 
     def aggregate(self, round: Round, state: State) -> Verdict:
-        judge = self._judge(round.layout, state)
-        supplied = round.server_update
-        table = feature_table(round, judge.history if supplied is None else History(baseline=supplied.numpy()))
+        judge = self._restore_judge(state or self.first_state(Outset(round.layout)))
+        baseline = judge.history.baseline if round.server_update is None else round.server_update.numpy()
+        table = feature_table(round, baseline)
         decision = judge.decide(round.number, round.clients, table)
         step = self._step(round, decision)
         if step and not decision.events:
             judge.history.follow(step.update.numpy())
         state.update(judge.export())
-        columns = feature_columns(table) | decision.columns
         return Verdict(
-            step,
-            torch.from_numpy(decision.accepted),
-            decision.policy,
-            decision.events,
-            decision.reasons,
-            columns,
+            step=step,
+            accepted=torch.from_numpy(decision.accepted),
+            policy=decision.policy,
+            events=decision.events,
+            reasons=decision.reasons,
+            columns=feature_columns(table) | decision.columns,
         )
 
 
@@ -119,13 +142,14 @@ class FedMast(Rules, Structural):
     def _uses_history(self) -> bool:
         return "history" not in self.ablate
 
-    def _judge(self, layout: Layout, state: State) -> Judge:
-        if state:
-            return Judge.restore(self, state)
-        return Judge(self, replace(self._first_history(layout), clean=None, clean_clients=[]))
+    def _new_judge(self, history: History) -> Judge:
+        return Judge(self, replace(history, clean=None, clean_clients=[]))
+
+    def _restore_judge(self, state: State) -> Judge:
+        return Judge.restore(self, state)
 
 
-class Recorder(FedMast):
+class HistoryRecorder(FedMast, Recorder):
     """FedAvg, watched by a rolling FedMAST that decides nothing and only admits."""
 
     history: str = "rolling"
@@ -141,6 +165,12 @@ class Recorder(FedMast):
         note_complete_statistics(state)
         return Verdict(verdict.step, events=verdict.events, columns=verdict.columns)
 
+    def history_files(self, state: State, layout: Layout, made_for: Mapping[str, Any]) -> dict[str, bytes]:
+        history = frozen_history(state)
+        baseline = layout.params.views(torch.from_numpy(history.baseline))
+        arrays = {name: tensor.numpy() for name, tensor in baseline.items()}
+        return histories.files(histories.FILE, history, dict(made_for), arrays)
+
 
 def note_complete_statistics(state: State) -> None:
     """Rolling statistics can go missing again, so keep the last that were complete."""
@@ -150,7 +180,7 @@ def note_complete_statistics(state: State) -> None:
 
 
 def frozen_history(state: State) -> History:
-    """What a `Recorder` has gathered."""
+    """What a `HistoryRecorder` has gathered."""
     if "complete" not in state:
         raise ValueError(
             "the attack-free rounds admitted too few updates for a frozen history: "

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fedmast.columns import FEATURES
-from fl.model import resnet_stage
+from fl.stages import by_name
 from fl.weights import STAGES, Layout, Packing
 
 _NUMBERS_AT_ONCE = 1 << 20
@@ -23,6 +23,7 @@ def features(
 
     `updates` are differences of parameters by name; BatchNorm's buffers are left out if present. `stages`
     gives each name's stage (`stem`, `layer1` to `layer4`, `head`); by default, as in a torchvision ResNet.
+    For another network, `fl.stages.of_module(module)` gives them.
     """
     if not updates:
         raise ValueError("there are no updates")
@@ -34,7 +35,7 @@ def features(
     shapes = shapes_of(updates[0])
     if any(shapes_of(other) != shapes for other in [*updates, baseline or updates[0]]):
         raise ValueError("the updates and the baseline must all have the same names and shapes")
-    stage_of = stages.get if isinstance(stages, Mapping) else stages or resnet_stage
+    stage_of = stages.get if isinstance(stages, Mapping) else stages or by_name
     layout = Layout(Packing(shapes), Packing({}), {name: str(stage_of(name)) for name in shapes})
     rows = torch.stack([layout.params.flatten(update) for update in updates])
     if not (finite := rows.isfinite().all(1)).all():

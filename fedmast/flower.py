@@ -11,11 +11,12 @@ from flwr.serverapp.strategy import FedAvg
 from torch import nn
 
 from fedmast.defense import FedMast
-from fl.defense import Defense, Round, rule
-from fl.model import resnet_stage
+from fl.defense import Defense, Round
+from fl.federation.ruling import rule
 from fl.packing import State
 from fl.randomness import Stream
-from fl.weights import Layout, Weights
+from fl.stages import of_module
+from fl.weights import Layout, Weights, trained_shapes
 
 
 class FedMastStrategy(FedAvg):
@@ -29,11 +30,13 @@ class FedMastStrategy(FedAvg):
         self,
         model: nn.Module,
         defense: Defense | None = None,
-        stages: Callable[[str], str] = resnet_stage,
+        stages: Callable[[str], str] | None = None,
         **fedavg: Any,
     ) -> None:
         super().__init__(**fedavg)
-        self.layout, self.defense = Layout.of(model, stages), defense or FedMast(history="rolling")
+        named = {name: stages(name) for name in trained_shapes(model)} if stages else of_module(model)
+        self.layout = Layout.of(model, named)
+        self.defense = defense or FedMast(history="rolling")
         if self.defense.server_training():
             raise ValueError("this defense needs data at the server, which the strategy does not have")
         self.state: State = {"rounds": 0, "defense": {}}

@@ -13,6 +13,8 @@ from fedmast.columns import BANK, FEATURES, SIGNATURE, at
 from fl.errors import DamagedFileError, InputError
 from fl.files import FORMAT, read_json, versioned_json
 
+FILE = "history.json"
+"""What a recorded history is called in its folder."""
 LEAST_ADMITTED = 10
 """Updates behind any statistics."""
 
@@ -25,7 +27,7 @@ def _statistics(values: np.ndarray, least_mad: float, least_features: int) -> np
     return np.where(usable, [centre, spread], np.nan)
 
 
-def _moved(old: np.ndarray | None, new: np.ndarray) -> np.ndarray:
+def moving_average(old: np.ndarray | None, new: np.ndarray) -> np.ndarray:
     return new if old is None else 0.8 * old + 0.2 * new
 
 
@@ -51,7 +53,7 @@ class History:
 
     def admit(self, round: int, table: np.ndarray, z: np.ndarray, window: int) -> None:
         """Learn from the trusted rows of a round without events."""
-        self.signature = _moved(self.signature, table[:, at(SIGNATURE)].mean(0))
+        self.signature = moving_average(self.signature, table[:, at(SIGNATURE)].mean(0))
         self.signature_rounds += 1
         if self.frozen:
             return
@@ -61,7 +63,7 @@ class History:
         self.z = _statistics(np.concatenate([entry["z"] for entry in self.admitted]), 0.1, 11)
 
     def follow(self, applied: np.ndarray) -> None:
-        self.baseline = _moved(self.baseline, applied)
+        self.baseline = moving_average(self.baseline, applied)
 
 
 def files(name: str, history: History, made_for: dict[str, Any], baseline: dict[str, np.ndarray]) -> dict[str, bytes]:

@@ -10,14 +10,13 @@ import torch
 from pydantic import Field, Strict
 from torch import Tensor
 
-from fl.data.cache import Description
-from fl.images import Patch
-from fl.learner import Learner
+from fl.data.dataset import Description
 from fl.packing import State
 from fl.randomness import Stream
 from fl.recipes import Client, Recipe
 from fl.settings import Component, Setup
-from fl.trigger import Trigger
+from fl.training.learner import Learner
+from fl.trigger import Trigger, TriggerSettings
 from fl.weights import Weights
 
 Budget = Annotated[int, Field(ge=1, description="Attackers a round.")]
@@ -42,7 +41,7 @@ class Submission:
     """The sample count that it claims, if not its true one."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Attacker:
     """All that one attacker knows in a round. No benign update is here."""
 
@@ -60,7 +59,7 @@ class Attacker:
     clients_per_round: int
     benign: Client
     """How honest clients train."""
-    patch: Patch
+    patch: Trigger
     stream: Stream
     learner: Learner
     defense_state: State | None = None
@@ -97,15 +96,16 @@ class Attacker:
 class Threat(Component):
     """What every value of `attack` has, `none` included: a trigger with which ASR is measured."""
 
-    trigger: Trigger = Trigger()
+    trigger: TriggerSettings = TriggerSettings()
 
     def fit(self, setup: Setup) -> Self:
-        self.trigger.check(setup)
+        if self.trigger.target >= setup.classes:
+            raise ValueError(f"trigger.target is {self.trigger.target}, but the classes are 0 to {setup.classes - 1}")
         return self
 
-    def patch(self, data: Description, rank: int | None = None) -> Patch:
+    def patch(self, data: Description, rank: int | None = None) -> Trigger:
         """The trigger of that pool member; without a rank, the one with which ASR is measured."""
-        return self.trigger.patch(data)
+        return data.modality.trigger(self.trigger, data.facts.shape)
 
 
 class NoAttack(Threat):
@@ -150,11 +150,19 @@ class Campaign(Threat):
 
     def turn(self, round: int) -> int | None:
         """How many rounds of attack came before this one; None if this is not one."""
-        return round - self.start if self.start <= round <= (self.stop or round) else None
+        if round < self.start or (self.stop is not None and round > self.stop):
+            return None
+        return round - self.start
+
+    @property
+    def changes_ids(self) -> bool:
+        """Whether attackers appear under ids other than their own."""
+        return bool(self.sybils or self.reset_after)
 
     def effort(self) -> float:
         """About how many epochs over its data an attacker spends a round. Only scheduling uses it."""
-        return epochs if isinstance(epochs := getattr(self, "epochs", None), int | float) else 5
+        epochs = getattr(self, "epochs", None)
+        return epochs if isinstance(epochs, int | float) else 5
 
 
 class Attack(Campaign):
@@ -171,9 +179,13 @@ class Coalition(Campaign):
     def craft(self, attackers: list[Attacker], state: State) -> list[Submission]:
         """One submission for each attacker. `state` starts empty; changes to it are checkpointed."""
 
-    def current(self, patch: Patch, state: State) -> Patch:
+    def current(self, patch: Trigger, state: State) -> Trigger:
         """The trigger with which ASR is measured, for a coalition that changes it."""
         return patch
+
+    @property
+    def changes_trigger(self) -> bool:
+        return type(self).current is not Coalition.current
 
 
 class Insider(Coalition):
@@ -197,7 +209,8 @@ def carry_out(attack: Threat, attackers: list[Attacker], state: State | None) ->
 def _checked(submission: Submission, model: Weights) -> Submission:
     if not isinstance(submission, Submission):
         raise TypeError(f"the attack must give a Submission, not a {type(submission).__name__}")
-    update, buffers = (t.detach().to("cpu", torch.float32, copy=True) for t in (submission.update, submission.buffers))
+    update = submission.update.detach().to("cpu", torch.float32, copy=True)
+    buffers = submission.buffers.detach().to("cpu", torch.float32, copy=True)
     if (update.shape, buffers.shape) != (model.params.shape, model.buffers.shape):
         raise ValueError("the attack's submission does not have the shape of the model")
     if submission.samples is not None and submission.samples < 1:

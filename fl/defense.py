@@ -1,12 +1,11 @@
-"""What a defense is given, what it gives back, and the checks that stand around every defense."""
+"""What a defense may ask for, what it is given, and what it gives back."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from fl.packing import State
@@ -40,7 +39,7 @@ class Round:
     model: Weights | None = None
     """The global model, for a defense with `needs_model`."""
     respond: Callable[[Weights, Stream, int], Tensor] | None = None
-    """For a defense with `needs_model`: any weights' logits on that many images of noise."""
+    """For a defense with `needs_model`: any weights' logits on that many inputs of noise."""
     server_update: Tensor | None = None
     """The mean update from the defense's `server_training`."""
 
@@ -82,7 +81,27 @@ class Verdict:
     """More columns for `updates.parquet`: numbers or text, one for each client or one for all."""
 
 
+class HistoryRequest(NamedTuple):
+    """Attack-free rounds of the same federation that a defense wants recorded before its run."""
+
+    recorder: "Recorder"
+    rounds: int
+
+
+@dataclass(frozen=True)
+class Outset:
+    """What a defense is given before the first round."""
+
+    layout: Layout
+    history: Path | None = None
+    """The folder with the files of its `history_request`."""
+    renamed: Callable[[int], int] = int
+    """The id that a client of a recorded history has in this run."""
+
+
 class Defense(Component):
+    """The class attributes, `server_training` and `history_request` declare what it needs beside the updates."""
+
     selective: ClassVar[bool] = True
     """False for a rule that picks nobody out, such as a mean: it has no recall or FPR."""
     needs_model: ClassVar[bool] = False
@@ -90,78 +109,21 @@ class Defense(Component):
     def server_training(self) -> ServerTraining | None:
         return None
 
+    def history_request(self) -> HistoryRequest | None:
+        return None
+
+    def first_state(self, outset: Outset) -> State:
+        """What it knows before the first round."""
+        return {}
+
     @abstractmethod
     def aggregate(self, round: Round, state: State) -> Verdict:
-        """Decide on one or more updates. `state` starts empty; changes to it are checkpointed."""
+        """Decide on one or more updates. Changes to `state` are checkpointed."""
 
 
-@dataclass(frozen=True)
-class Ruling:
-    """A verdict as it is applied and recorded, with an entry for every client of the round."""
+class Recorder(Defense):
+    """Aggregates the attack-free rounds of a `HistoryRequest`, and notes what they look like."""
 
-    model: Weights
-    applied: Tensor | None
-    """The update that went into the model; None if it was kept."""
-    policy: str
-    events: list[str]
-    accepted: list[bool]
-    reasons: list[str | None]
-    columns: dict[str, list[Any]]
-
-
-def finite_rows(round: Round) -> Tensor:
-    """The rows without NaN or infinity, by rising client id."""
-    # A row's extremes are finite exactly when all of it is, and they cost no temporary copy.
-    extremes = [t for part in (round.updates, round.buffers) if part.shape[1] for t in (part.amin(1), part.amax(1))]
-    by_id = torch.tensor(sorted(range(len(round)), key=round.clients.__getitem__))
-    return by_id[torch.stack(extremes).isfinite().all(0)[by_id]]
-
-
-def spread(values: Any, rows: Tensor, count: int, missing: Any = None) -> list[Any]:
-    """Values for `rows`, or one value for all of them, as a list over `count` clients."""
-    values = values.tolist() if isinstance(values, Tensor | np.ndarray | np.generic) else values
-    values = values if isinstance(values, list | tuple) else [values] * len(rows)
-    if len(values) != len(rows):
-        raise ValueError(f"the defense gave {len(values)} values for {len(rows)} clients")
-    by_row = dict(zip(rows.tolist(), values, strict=True))
-    return [by_row.get(row, missing) for row in range(count)]
-
-
-def rule(defense: Defense, round: Round, model: Weights, state: State) -> Ruling:
-    """Ask the defense, and apply its verdict.
-
-    Whatever the defense, updates that are not finite are rejected unseen, the rest come in the order of
-    their ids, and the global model stays finite.
-    """
-    rows = finite_rows(round)
-    screened = round if rows.tolist() == list(range(len(round))) else round.take(rows)
-    if defense.needs_model:
-        screened = replace(screened, model=Weights(model.params.clone(), model.buffers.clone()))
-    else:
-        screened = replace(screened, model=None, respond=None)
-    verdict = defense.aggregate(screened, state) if len(rows) else Verdict(None, events=["too_few"])
-
-    events, applied = list(verdict.events), None
-    if verdict.step is not None:
-        update, buffers = (part.float() for part in verdict.step)
-        if (update.shape, buffers.shape) != (model.params.shape, model.buffers.shape):
-            raise ValueError("the defense's step does not have the shape of the model")
-        stepped = Weights(model.params + update, buffers.clone())
-        if torch.cat(stepped).isfinite().all():
-            model, applied = stepped, update.clone()
-        else:
-            events.append("overflow")
-
-    accepted = [
-        bool(a) for a in spread(True if verdict.accepted is None else verdict.accepted, rows, len(round), False)
-    ]
-    reasons = spread(verdict.reasons, rows, len(round), "non-finite")
-    return Ruling(
-        model,
-        applied,
-        "keep" if applied is None else verdict.policy,
-        events,
-        accepted,
-        [reason or (None if ok else "rejected") for reason, ok in zip(reasons, accepted, strict=True)],
-        {name: spread(values, rows, len(round)) for name, values in verdict.columns.items()},
-    )
+    @abstractmethod
+    def history_files(self, state: State, layout: Layout, made_for: Mapping[str, Any]) -> dict[str, bytes]:
+        """The history, by file name, from the state after the last round. `made_for` describes the federation."""

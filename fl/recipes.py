@@ -1,5 +1,6 @@
 """How to train: the one recipe that the loop takes, and the settings from which the honest ones are made."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
@@ -7,9 +8,9 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
-from fl.images import Patch
 from fl.randomness import Stream
 from fl.settings import Many, Settings
+from fl.trigger import Trigger
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,11 @@ class Recipe:
     cosine: bool = False
     """Decay the rate to zero over the steps."""
     max_steps: int | None = None
-    patch: Patch | None = None
+    patch: Trigger | None = None
     poison: float = 0.0
     """Share of the batch size that gets `patch` and its target. A short batch gets the same count."""
     relabel: bool = True
-    """Whether a poisoned image also gets the target as its label."""
+    """Whether a poisoned input also gets the target as its label."""
     fixed_statistics: bool = False
     """Train the network as it is at inference."""
     loss: Callable[[Tensor, Tensor], Tensor] | None = None
@@ -41,10 +42,24 @@ class Recipe:
     """Replaces the update after each epoch."""
     keep_momentum: bool = True
     """Whether momentum carries over from one epoch to the next."""
+    pretraining: bool = False
+    """Whether to augment as central pretraining does."""
+
+    def steps_an_epoch(self, samples: int) -> int:
+        return -(-samples // self.batch_size)
 
     def steps(self, samples: int) -> int:
-        steps = self.epochs * -(-samples // self.batch_size)
+        """In the whole training on that many samples."""
+        steps = self.epochs * self.steps_an_epoch(samples)
         return min(steps, self.max_steps or steps)
+
+    def rates(self, samples: int, epoch: int) -> list[float]:
+        """The learning rate of each step of that epoch."""
+        total, an_epoch = self.steps(samples), self.steps_an_epoch(samples)
+        steps = range(epoch * an_epoch, min((epoch + 1) * an_epoch, total))
+        if not self.cosine:
+            return [float(self.lr)] * len(steps)
+        return [self.lr * ((1 + math.cos(math.pi * step / total)) / 2) for step in steps]
 
 
 class Client(Settings):
@@ -65,8 +80,15 @@ class Client(Settings):
 
     def draw(self, stream: Stream) -> Recipe:
         rng = stream.sub("recipe").rng()
-        epochs, lr = self.epochs[rng.integers(len(self.epochs))], self.lr[rng.integers(len(self.lr))]
-        return Recipe(epochs, lr, self.batch_size, self.momentum, self.weight_decay, self.label_smoothing, True)
+        return Recipe(
+            epochs=self.epochs[rng.integers(len(self.epochs))],
+            lr=self.lr[rng.integers(len(self.lr))],
+            batch_size=self.batch_size,
+            momentum=self.momentum,
+            weight_decay=self.weight_decay,
+            label_smoothing=self.label_smoothing,
+            cosine=True,
+        )
 
 
 class Pretraining(Settings):
@@ -79,10 +101,20 @@ class Pretraining(Settings):
     lr: float = Field(0.05, gt=0)
     """Initial rate, with cosine decay."""
     batch_size: int = Field(64, ge=2)
-    """Images a step."""
+    """Samples a step."""
     seed: int = Field(0, ge=0)
     """Its own seed, so that runs of every seed share one model."""
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(self.epochs, self.lr, self.batch_size, 0.9, 5e-4, 0.1, True, self.max_steps)
+        return Recipe(
+            epochs=self.epochs,
+            lr=self.lr,
+            batch_size=self.batch_size,
+            momentum=0.9,
+            weight_decay=5e-4,
+            label_smoothing=0.1,
+            cosine=True,
+            max_steps=self.max_steps,
+            pretraining=True,
+        )

@@ -48,8 +48,8 @@ class Settings(BaseModel):
 class Setup:
     """What is known of a run when it is planned."""
 
-    shape: tuple[int, int, int]
-    """Channels, height and width of an image."""
+    shape: tuple[int, ...]
+    """Of one input. For an image: channels, height and width."""
     classes: int
     clients: int
     clients_per_round: int
@@ -64,6 +64,9 @@ class Component(Settings):
 
     revision: ClassVar[int] = 1
     """Part of the run's id. Raise it with any change to results or to a default."""
+
+    needs_head: ClassVar[bool] = False
+    """Whether it reads `layout.head`, so that a model without a trained head is refused in planning."""
 
     def fit(self, setup: Setup) -> Self:
         """Fill in settings that depend on the run; raise `ValueError` if it cannot work."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -23,8 +23,17 @@ class Weights(NamedTuple):
     def to(self, device: torch.device | str) -> "Weights":
         return Weights(self.params.to(device), self.buffers.to(device))
 
+    def clone(self) -> "Weights":
+        return Weights(self.params.clone(), self.buffers.clone())
+
+    def is_finite(self) -> bool:
+        return bool(self.params.isfinite().all() and self.buffers.isfinite().all())
+
     def hash(self) -> str:
-        return hashlib.sha256(torch.cat(self).numpy(force=True).data).hexdigest()[:16]
+        digest = hashlib.sha256()
+        for vector in self:
+            digest.update(vector.contiguous().numpy(force=True).data)
+        return digest.hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -79,13 +88,13 @@ class Layout:
                 raise ValueError(f"{name} is in stage {stage!r}; the stages are {', '.join(STAGES)}")
 
     @classmethod
-    def of(cls, network: nn.Module, stage: Callable[[str], str]) -> "Layout":
-        params = {name: tuple(p.shape) for name, p in network.named_parameters() if p.requires_grad}
+    def of(cls, network: nn.Module, stages: Mapping[str, str]) -> "Layout":
+        params = trained_shapes(network)
         stored = network.state_dict()
         buffers = {
             name: tuple(b.shape) for name, b in network.named_buffers() if b.is_floating_point() and name in stored
         }
-        return cls(Packing(params), Packing(buffers), {name: stage(name) for name in params})
+        return cls(Packing(params), Packing(buffers), {name: stages[name] for name in params})
 
     def names(self, stage: str) -> list[str]:
         return [name for name in self.params.shapes if self.stages[name] == stage]
@@ -98,18 +107,28 @@ class Layout:
     @property
     def head(self) -> str:
         """The head's weight matrix, which has a row for each class."""
-        if not (matrices := self.matrices("head")):
+        matrices = self.matrices("head")
+        if not matrices:
             raise ValueError("the model has no weight matrix in its 'head' stage")
         return matrices[-1]
 
     def flatten(self, tensors: Mapping[str, Tensor]) -> Weights:
         """Raises `ValueError` if a tensor is missing or has another shape."""
-        for name, shape in {**self.params.shapes, **self.buffers.shapes}.items():
-            if name not in tensors:
-                raise ValueError(f"it has no {name}")
-            if tuple(tensors[name].shape) != shape:
-                raise ValueError(f"its {name} has shape {tuple(tensors[name].shape)}, not {shape}")
+        check_shapes(tensors, {**self.params.shapes, **self.buffers.shapes})
         return Weights(self.params.flatten(tensors), self.buffers.flatten(tensors))
 
     def unflatten(self, weights: Weights) -> dict[str, Tensor]:
         return self.params.views(weights.params) | self.buffers.views(weights.buffers)
+
+
+def check_shapes(tensors: Mapping[str, Tensor], shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Raises `ValueError` if a tensor is missing or has another shape."""
+    for name, shape in shapes.items():
+        if name not in tensors:
+            raise ValueError(f"it has no {name}")
+        if tuple(tensors[name].shape) != shape:
+            raise ValueError(f"its {name} has shape {tuple(tensors[name].shape)}, not {shape}")
+
+
+def trained_shapes(network: nn.Module) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(parameter.shape) for name, parameter in network.named_parameters() if parameter.requires_grad}

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from attacks import ATTACKS, variants
-from fedmast.defense import FedMast
+from fedmast.defense import FedMast, HistoryRecorder
 from fedmast.plus.defense import FedMastPlus
 from fl import defenses
 from fl.attack import Attack, Coalition
-from fl.defense import Defense
+from fl.defense import Defense, Recorder
 from fl.model import Model
-from fl.resnet import TinyResNet18
 from fl.settings import Component
-from fl.small_cnn import SmallCnn
+from fl.vision.resnet import TinyResNet18
+from fl.vision.small_cnn import SmallCnn
 
 BUILT_IN: dict[str, Mapping[str, type[Component]]] = {
     "model": {"tiny-resnet18": TinyResNet18, "small-cnn": SmallCnn},
@@ -33,3 +33,12 @@ BASES: dict[str, tuple[type[Component], ...]] = {
 }
 """What a plug-in subclasses."""
 KINDS = tuple(BUILT_IN)
+RECORDERS: dict[str, type[Recorder]] = {"history-recorder": HistoryRecorder}
+"""The defenses that record histories. No grid names them."""
+
+
+def recorder_name(recorder: Recorder) -> str:
+    for name, kind in RECORDERS.items():
+        if type(recorder) is kind:
+            return name
+    raise ValueError(f"only built-in recorders can record a history, and {type(recorder).__name__} is none")

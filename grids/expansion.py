@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from fl.errors import InputError
 from grids import catalog
-from grids.federation import Federation
 from grids.names import Choice, Key
 from grids.reading import Axes, Grid, Matrix
+from grids.run_settings import RunSettings
 from grids.schema import fields
 
 MOST_RUNS = 100_000
@@ -44,7 +44,7 @@ def _excluded(combination: Combination, exclude: Axes) -> bool:
             return combination.choices[key.kind] in values
         if not _touches(key, combination.choices):
             return False
-        owner = Federation if key.kind == "federation" else combination.choices[key.kind].component
+        owner = RunSettings if key.kind == "federation" else combination.choices[key.kind].component
         return combination.values[key.kind].get(key.name, fields(owner)[key.name].default) in values
 
     return all(holds(key, values) for key, values in exclude.items())

@@ -14,8 +14,8 @@ from fl.errors import InputError, canonical, match
 from fl.files import digest, from_home
 from fl.settings import Component, NamesFile
 from grids import catalog, plugins
-from grids.experiment import SHARED_BY_ATTACKS
-from grids.federation import Federation
+from grids.identity import SHARED_BY_ATTACKS
+from grids.run_settings import RunSettings
 from grids.schema import checked, fields, names_file
 
 
@@ -101,13 +101,13 @@ class Names:
             name = match(name, settings, f"setting of {label}:")
             return Key(kind, label, name), settings[name]
         shared = {key: f for key, f in fields(Campaign).items() if key.partition(".")[0] in SHARED_BY_ATTACKS}
-        name = match(text, [*fields(Federation), *catalog.KINDS, *shared], "key")
+        name = match(text, [*fields(RunSettings), *catalog.KINDS, *shared], "key")
         if name in catalog.KINDS:
             return Key(name), None
         return (
             (Key("attack", "", name), shared[name])
             if name in shared
-            else (Key("federation", "", name), fields(Federation)[name])
+            else (Key("federation", "", name), fields(RunSettings)[name])
         )
 
     def value(self, key: Key, setting: FieldInfo | None, given: Any, folder: Path) -> Any:
@@ -116,7 +116,7 @@ class Names:
             return self.choose(key.kind, given, folder)
         value = checked(setting, given)
         if key == Key("federation", "", "dataset"):
-            cache.facts(value)
+            cache.outline(value)
         return self._file(value, mark, folder) if (mark := names_file(setting)) else value
 
     def _file(self, text: str, mark: NamesFile, folder: Path) -> str:

@@ -1,44 +1,48 @@
 """From combinations to runs that can work, with the work that they share."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
-from fedmast import history
-from fedmast.defense import Recorder, Structural
-from fl.attack import Campaign, NoAttack
+from fl.attack import Campaign, NoAttack, Threat
 from fl.data import cache
-from fl.data.catalog import Facts
-from fl.data.partition import TRAIN_SHARE
-from fl.defense import Defense
+from fl.data.dataset import Description
+from fl.defense import Defense, HistoryRequest
 from fl.defenses.fedavg import FedAvg
 from fl.errors import InputError
+from fl.federation.memory import Footprint, memory_need
+from fl.federation.settings import Federation
 from fl.model import Model, Network
 from fl.settings import Setup
+from fl.weights import Layout
+from grids import catalog, cost, histories
 from grids.expansion import Combination, combinations
-from grids.experiment import RECORDER, Part, describe, made_for
-from grids.federation import Federation
+from grids.identity import Part, identify
 from grids.names import Choice
 from grids.reading import Grid, read
 from grids.run import Plan, Run
+from grids.run_settings import logs_features
 from grids.schema import validated
 
 T = TypeVar("T")
 _NO_ATTACK = Part("attack", "none", NoAttack())
+_FEDAVG = Part("defense", "fedavg", FedAvg())
+_BEARING_ON_PRETRAINING = ("dataset", "image_size", "precision", "pretrain")
 
 
 def plan(source: str, sets: Sequence[str] = (), adds: Sequence[str] = ()) -> Plan:
-    """The runs of a grid file or preset. It reads no data, and writes nothing."""
+    """The runs of a grid file or preset. It reads no samples, and writes nothing."""
     grid = read(source, sets, adds)
-    planner, runs = _Planner(grid), dict[str, Run]()
+    planner = _Planner(grid)
+    runs: dict[str, Run] = {}
     for combination in combinations(grid):
         try:
             run = planner.run(combination)
-        except (ValueError, InputError) as error:
-            attack, defense = (combination.choices[kind].label for kind in ("attack", "defense"))
-            raise InputError(f"{source}: {attack} against {defense}: {error}") from None
+        except (ValueError, InputError, SystemExit) as error:
+            cause = "a plug-in calls sys.exit()" if isinstance(error, SystemExit) else error
+            attack, defense = combination.choices["attack"].label, combination.choices["defense"].label
+            raise InputError(f"{source}: {attack} against {defense}: {cause}") from None
         first = runs.setdefault(run.id, run)
         first.tables.extend(table for table in run.tables if table not in first.tables)
     if not runs:
@@ -46,116 +50,150 @@ def plan(source: str, sets: Sequence[str] = (), adds: Sequence[str] = ()) -> Pla
     return Plan(Path(source).stem, list(runs.values()), list(planner.shared.values()), grid.names.files)
 
 
-def _cost(federation: Federation, facts: Facts, attack: Any, evaluated: bool) -> float:
-    _, height, width = federation.shape(facts)
-    epochs = federation.rounds * federation.clients_per_round * (benign := fmean(federation.client.epochs))
-    if isinstance(attack, Campaign):
-        window = min(attack.stop or federation.rounds, federation.rounds) - attack.start + 1
-        epochs += window * attack.budget * (attack.effort() - benign)
-    trained = epochs * TRAIN_SHARE * facts.samples / (facts.owners or federation.clients)
-    tested = evaluated * (federation.rounds // federation.evaluate_every + 1) * 2 * facts.samples / 5
-    return round((trained + tested / 3) * height * width)
+@dataclass(frozen=True)
+class _TriedModel:
+    """What planning keeps of a model that it has built and run once."""
+
+    part: Part
+    layout: Layout
+    footprint: Footprint
 
 
 class _Planner:
     def __init__(self, grid: Grid) -> None:
-        self.paths = grid.names.paths
         self.shared: dict[str, Run] = {}
+        self._paths = grid.names.paths
         self._known: dict[Hashable, Any] = {}
 
     def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """The runs of a large grid have most of their parts in common."""
         if key not in self._known:
             self._known[key] = make()
         return self._known[key]
 
-    def _part(self, kind: str, choice: Choice, values: dict[str, Any], setup: Setup) -> Part:
-        def fitted() -> Part:
+    def run(self, combination: Combination) -> Run:
+        choices, values, tables = combination
+        wants_features = values["federation"].pop("features", None)
+        federation, data = self._federation(values["federation"])
+        parts = self._parts(combination, federation, data)
+        model = self._tried_model(parts["model"], federation, data)
+        parts["model"] = model.part
+        attack, defense = parts["attack"].component, parts["defense"].component
+        assert isinstance(attack, Threat) and isinstance(defense, Defense)
+        self._check_attack(parts["attack"], federation, data)
+        if attack.needs_head or defense.needs_head:
+            model.layout.head  # noqa: B018 - raises if there is none
+
+        run_id, config, revisions = identify(federation, parts)
+        self._check_named_history(defense, config, data)
+        return Run(
+            id=run_id,
+            config=config,
+            revisions=revisions,
+            needs=self._needs(federation, data, model, defense),
+            cost=cost.of_rounds(federation, data, attack, evaluated=True),
+            labels={kind: choice.label for kind, choice in choices.items()},
+            tables=list(tables),
+            selective=defense.selective,
+            features=logs_features(wants_features, model.layout),
+            memory=memory_need(federation, model.footprint, attack)._asdict(),
+        )
+
+    def _federation(self, values: dict[str, Any]) -> tuple[Federation, Description]:
+        """Its fitted settings, and its data as it is resized."""
+        given: Federation = validated(Federation, values)
+        original = self._once(("data", given.dataset), lambda: cache.outline(given.dataset))
+        federation = given.fit(original)
+        return federation, original.resized(federation.image_size)
+
+    def _parts(self, combination: Combination, federation: Federation, data: Description) -> dict[str, Part]:
+        choices, values, _ = combination
+        of_attack = values["attack"]
+        if (of_attack.get("stop") or 0) >= federation.rounds >= of_attack.get("start", 0):
+            del of_attack["stop"]  # it has no effect, and equal work must have one id
+        budget_field = choices["attack"].component.model_fields.get("budget")
+        setup = federation.setup(data, budget=of_attack.get("budget", budget_field.default if budget_field else 0))
+        return {kind: self._fitted(kind, choice, values[kind], setup) for kind, choice in choices.items()}
+
+    def _fitted(self, kind: str, choice: Choice, values: dict[str, Any], setup: Setup) -> Part:
+        def fit() -> Part:
             component = validated(choice.component, values).fit(setup)
             return Part(kind, choice.use, validated(choice.component, dict(component)))  # `fit` is not checked
 
-        return self._once((kind, choice.use, repr(values), setup), fitted)
+        return self._once((kind, choice.use, repr(values), setup), fit)
 
-    def run(self, combination: Combination) -> Run:
-        choices, values, tables = combination
-        given: Federation = validated(Federation, values["federation"])
-        facts = self._once(given.dataset, lambda: cache.facts(given.dataset))
-        federation = given.fit(facts)
-        budget_field = choices["attack"].component.model_fields.get("budget")
-        budget = values["attack"].get("budget", budget_field.default if budget_field else 0)
-        setup = Setup(
-            federation.shape(facts),
-            facts.classes,
-            federation.clients,
-            federation.clients_per_round,
-            budget,
-            facts.samples,
-        )
-        if (values["attack"].get("stop") or 0) >= federation.rounds >= values["attack"].get("start", 0):
-            del values["attack"]["stop"]
-        parts = {kind: self._part(kind, choice, values[kind], setup) for kind, choice in choices.items()}
-        attack, defense = parts["attack"].component, parts["defense"].component
-        assert isinstance(defense, Defense)
+    def _tried_model(self, part: Part, federation: Federation, data: Description) -> _TriedModel:
+        init_file = self._paths.get(federation.init)
+        key = ("model", part.digest, data.facts.shape, data.facts.classes, init_file)
+        return self._once(key, lambda: _try_model(part, data, init_file))
+
+    def _check_attack(self, part: Part, federation: Federation, data: Description) -> None:
+        attack = part.component
+        assert isinstance(attack, Threat)
         if isinstance(attack, Campaign) and attack.start > federation.rounds:
             raise ValueError(f"start is round {attack.start}, but the run has only {federation.rounds} rounds")
+        shape = data.facts.shape
+        self._once(("trigger", part.digest, shape), lambda: data.modality.trigger(attack.trigger, shape))
 
-        run_id, config, revisions = describe(federation, parts)
-        model = parts["model"]
-        self._once(
-            (model.digest, setup.shape, setup.classes, federation.init),
-            lambda: self._check(model, setup, federation),
+    def _check_named_history(self, defense: Defense, config: dict[str, Any], data: Description) -> None:
+        named = histories.named_history(defense)
+        if named:
+            conditions = histories.conditions_of(defense, config, data.fingerprint)
+            self._once(("history", named, repr(conditions)), lambda: histories.check(self._paths[named], conditions))
+
+    def _needs(self, federation: Federation, data: Description, model: _TriedModel, defense: Defense) -> list[str]:
+        """The ids of the shared work that comes before the run."""
+        needs = []
+        if federation.init == "pretrained":
+            bearing = {name: getattr(federation, name) for name in _BEARING_ON_PRETRAINING}
+            key: Hashable = ("pretraining", *bearing.values(), model.part.digest)
+            needs.append(self._once(key, lambda: self._pretraining(Federation(**bearing), data, model)))
+        request = defense.history_request()
+        if request:
+            key = ("recording", federation, model.part.digest, request)
+            needs.append(self._once(key, lambda: self._history(request, federation, data, model, list(needs))))
+        return needs
+
+    def _pretraining(self, federation: Federation, data: Description, model: _TriedModel) -> str:
+        alone = federation.model_copy(update={"clients_per_round": 1})
+        return self._share(
+            _shared_run("pretrained", federation, model.part, _FEDAVG),
+            cost=cost.of_pretraining(federation, data),
+            memory=memory_need(alone, model.footprint, NoAttack())._asdict(),
         )
-        needs = self._pretraining(federation, facts, model)
-        if isinstance(defense, Structural) and defense.records_history:
-            key = (federation, model.digest, defense.history_rounds, defense.baseline)
-            needs = [*needs, self._once(key, lambda: self._history(federation, facts, model, defense, needs))]
-        elif isinstance(defense, Structural) and (path := self.paths.get(defense.history)):
-            present = self._once((given.dataset, "fingerprint"), lambda: _fingerprint(given.dataset))
-            expected = made_for(config, present, defense.knows_clients)
-            self._once((path, repr(expected)), lambda: _check_history(path, expected))
-        labels = {kind: choice.label for kind, choice in choices.items()}
-        cost = _cost(federation, facts, attack, evaluated=True)
-        return Run(run_id, config, revisions, "run", needs, cost, labels, list(tables), defense.selective)
 
-    def _check(self, model: Part, setup: Setup, federation: Federation) -> None:
-        assert isinstance(model.component, Model)
-        try:
-            network = Network(model.component, setup.shape, setup.classes)
-        except (TypeError, RuntimeError, AttributeError, NameError, LookupError) as error:
-            raise ValueError(f"the model cannot be built: {type(error).__name__}: {error}") from None
-        network.layout.head  # noqa: B018 - raises if there is none
-        if federation.init in self.paths:
-            network.read(self.paths[federation.init])
+    def _history(
+        self, request: HistoryRequest, federation: Federation, data: Description, model: _TriedModel, needs: list[str]
+    ) -> str:
+        clean = federation.for_history(request.rounds)
+        recorder = Part("defense", catalog.recorder_name(request.recorder), request.recorder)
+        return self._share(
+            _shared_run("history", clean, model.part, recorder),
+            needs=needs,
+            cost=cost.of_rounds(clean, data, NoAttack(), evaluated=False),
+            memory=memory_need(clean, model.footprint, NoAttack())._asdict(),
+        )
 
-    def _share(self, kind: Any, federation: Federation, model: Part, defense: Part, **more: Any) -> str:
-        run_id, config, revisions = describe(federation, {"model": model, "attack": _NO_ATTACK, "defense": defense})
-        run = Run(f"{kind}-{run_id}", config, revisions, kind)
+    def _share(self, run: Run, **more: Any) -> str:
         return self.shared.setdefault(run.id, replace(run, **more)).id
 
-    def _pretraining(self, federation: Federation, facts: Facts, model: Part) -> list[str]:
-        if federation.init != "pretrained":
-            return []
-        bearing = {name: getattr(federation, name) for name in ("dataset", "image_size", "precision", "pretrain")}
 
-        def share() -> list[str]:
-            recipe, (_, height, width) = federation.pretrain.recipe, federation.shape(facts)
-            cost = recipe.steps(facts.samples) * recipe.batch_size * height * width
-            return [
-                self._share("pretrained", Federation(**bearing), model, Part("defense", "fedavg", FedAvg()), cost=cost)
-            ]
-
-        return self._once((*bearing.values(), model.digest), share)
-
-    def _history(self, federation: Federation, facts: Facts, model: Part, defense: Structural, needs: list[str]) -> str:
-        clean = federation.model_copy(update={"rounds": defense.history_rounds, "evaluate_every": 1})
-        recorder = Part("defense", RECORDER, Recorder(baseline=defense.baseline))
-        return self._share("history", clean, model, recorder, needs=needs, cost=_cost(clean, facts, None, False))
+def _shared_run(kind: Literal["history", "pretrained"], federation: Federation, model: Part, defense: Part) -> Run:
+    run_id, config, revisions = identify(federation, {"model": model, "attack": _NO_ATTACK, "defense": defense})
+    return Run(f"{kind}-{run_id}", config, revisions, kind)
 
 
-def _fingerprint(dataset: str) -> str | None:
-    return cache.describe(dataset).fingerprint if dataset in cache.cached_names() else None
-
-
-def _check_history(path: Path, expected: dict[str, Any]) -> None:
-    history.read(path)
-    history.check_made_for(path, expected)
-    history.read_baseline(path)
+def _try_model(part: Part, data: Description, init_file: Path | None) -> _TriedModel:
+    assert isinstance(part.component, Model)
+    try:
+        network = Network(part.component, data)
+        output_shape = network.trace.output_shape
+    except (TypeError, RuntimeError, AttributeError, NameError, LookupError, AssertionError) as error:
+        raise ValueError(f"the model cannot be built and run: {type(error).__name__}: {error}") from None
+    if len(output_shape) != 1 or output_shape[0] < data.facts.classes:
+        raise ValueError(
+            f"the model gives an input logits of the shape {output_shape}, but there are {data.facts.classes} classes"
+        )
+    if init_file:
+        network.load(init_file)
+    return _TriedModel(replace(part, loads_fixed=network.has_loaded_fixed), network.layout, Footprint.of(network))

@@ -29,10 +29,12 @@ def _module(path: Path, source: str) -> ModuleType:
         module.__file__ = str(path)
         try:
             exec(compile(source, path, "exec"), vars(module))
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # a script's `sys.exit()` would else end the command as a success
             del sys.modules[name]
             lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
             where = f"{path}, line {lines[-1]}" if lines else path
+            if isinstance(error, SystemExit):
+                raise InputError(f"{where}: it calls sys.exit() when it is imported") from error
             raise InputError(f"{where}: {type(error).__name__}: {error}") from error
     return sys.modules[name]
 

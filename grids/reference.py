@@ -12,10 +12,10 @@ from fl.data.catalog import BUILT_IN
 from fl.errors import match
 from fl.settings import Settings
 from grids import catalog, plugins
-from grids.experiment import SHARED_BY_ATTACKS
-from grids.federation import Federation
+from grids.identity import SHARED_BY_ATTACKS
 from grids.names import is_plugin
 from grids.presets import presets
+from grids.run_settings import RunSettings
 from grids.schema import fields
 
 
@@ -49,9 +49,10 @@ def _component(kind: str, name: str, component: type[Settings]) -> Section:
 def _data_sets() -> Section:
     rows: list[tuple[str, ...]] = []
     for name in dict.fromkeys([*BUILT_IN, *cache.cached_names()]):
-        (channels, height, width), classes = (facts := cache.facts(name)).shape, facts.classes
+        facts = cache.outline(name).facts
+        channels, height, width = facts.shape
         about = BUILT_IN[name].about if name in BUILT_IN else "imported"
-        rows.append((name, f"{width}x{height}x{channels}, {classes} classes", about))
+        rows.append((name, f"{width}x{height}x{channels}, {facts.classes} classes", about))
     return Section(("datasets",), "data sets", "Values of `dataset`.", rows, ("Name", "Images", "What it is"))
 
 
@@ -67,7 +68,7 @@ def sections(topic: str | None = None) -> list[Section]:
             ("run",),
             "run",
             "Keys of `[run]` and `[matrix]`, beside `model`, `attack` and `defense`.",
-            _rows(Federation),
+            _rows(RunSettings),
         ),
         Section(("attacks",), "every attack", shared, _rows(Campaign)),
     ]

@@ -1,7 +1,21 @@
-"""A planned run, as plain data that can be stored and sent."""
+"""A planned run, as plain data that can be stored and sent. Nothing here loads torch."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self
+
+ADDED_SETTINGS: dict[str, Any] = {
+    "evaluate_every": 1,
+    "server.optimizer": "sgd",
+    "server.lr": 1.0,
+    "server.momentum": None,
+}
+"""The defaults of the settings that came after the first release, whose stored runs therefore lack them."""
+
+
+def completed(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored config, with the settings that its release did not have."""
+    return dict(config) | {key: value for key, value in ADDED_SETTINGS.items() if key not in config}
 
 
 @dataclass(frozen=True)
@@ -16,20 +30,33 @@ class Run:
     needs: list[str] = field(default_factory=list)
     """The ids of the shared work that must be done first."""
     cost: float = 0.0
-    """Pixels that pass through training, with those of evaluation counted a third. Only good for comparing."""
+    """The modality's cost of all that passes through training, and a third of evaluation's. Only for comparing."""
     labels: dict[str, str] = field(default_factory=dict)
     """What the grid calls its `defense`, `attack` and `model`."""
     tables: list[str] = field(default_factory=list)
     """The named tables for which the grid meant it; empty if it did not say."""
     selective: bool = True
     """Whether its defense picks clients out, and so has a recall and an FPR."""
+    features: bool = True
+    """Whether FedMAST's features are logged, if its defense does not take them itself."""
+    memory: dict[str, int] = field(default_factory=dict)
+    """The fields of an `fl.federation.memory.MemoryNeed`."""
+
+    @classmethod
+    def restore(cls, stored: Mapping[str, Any]) -> Self:
+        """From its JSON form, as any release has stored it. Other keys are ignored."""
+        values = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
+        values["config"] = completed(stored["config"])
+        return cls(**values)
 
     @property
     def title(self) -> str:
+        """`grids.titles` tells apart runs that have the same."""
         if self.kind == "pretrained":
             return f"pretraining on {self.config['dataset']}"
-        what = "frozen history" if self.kind == "history" else f"{self.labels['attack']} vs {self.labels['defense']}"
-        return f"{what}, seed {self.config['seed']}"
+        if self.kind == "history":
+            return f"frozen history, seed {self.config['seed']}"
+        return f"{self.labels['attack']} vs {self.labels['defense']}, seed {self.config['seed']}"
 
 
 @dataclass(frozen=True)

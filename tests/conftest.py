@@ -6,7 +6,7 @@ import signal
 import pytest
 from hypothesis import settings
 
-from orchestrator.engine.process import prepare
+from fl.training.devices import prepare
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

@@ -75,13 +75,31 @@ def states(results):
     return json.loads(call("status", results, "--json").stdout)["runs"]
 
 
+def described(channels=3, side=32, classes=10):
+    """The description of images of that shape."""
+    from fl.data.catalog import Facts
+    from fl.data.dataset import Description
+    from fl.vision.datasets import COLOUR
+    from fl.vision.modality import Images
+
+    return Description(
+        Facts((channels, side, side), classes, 128), Images((0.5,) * channels, (0.25,) * channels, COLOUR)
+    )
+
+
 def colour_data(samples=128):
     """Noise in the shape of CIFAR-10."""
     import torch
 
-    from fl.data.cache import Dataset, Description, Split
-    from fl.data.catalog import COLOUR, Facts
+    from fl.data.dataset import Dataset, Split
 
     generator = torch.Generator().manual_seed(0)
     split = Split(torch.randint(256, (samples, 32, 32, 3), generator=generator).byte(), torch.arange(samples) % 10)
-    return Dataset(Description(Facts((3, 32, 32), 10, samples), (0.5,) * 3, (0.25,) * 3, COLOUR), split, split, None)
+    return Dataset(described(), split, split)
+
+
+def square(description, **settings):
+    """The usual trigger for that data."""
+    from fl.trigger import TriggerSettings
+
+    return description.modality.trigger(TriggerSettings(**settings), description.facts.shape)

@@ -52,6 +52,8 @@ class ThreeDFed(Coalition):
     indicators: Named[Literal["once", "last-conv"]] = "once"
     """Choose indicators once among all coordinates, or each round in the last convolution."""
 
+    needs_head = True
+
     def effort(self) -> float:
         return (self.epochs + 6) / self.budget
 

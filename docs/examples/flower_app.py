@@ -7,7 +7,7 @@ from flwr.serverapp import Grid, ServerApp
 from sklearn.datasets import load_digits
 
 from fedmast.flower import FedMastStrategy
-from fl.small_cnn import SmallCnn
+from fl.vision.small_cnn import SmallCnn
 
 client_app, server_app = ClientApp(), ServerApp()
 

@@ -5,6 +5,7 @@ from typing import Self
 import torch
 
 from fedmast.defense import Structural
+from fedmast.history import History
 from fedmast.judge import Decision
 from fedmast.plus.calibration import LEAST_UPDATES
 from fedmast.plus.judge import PlusJudge, PlusRules
@@ -12,7 +13,6 @@ from fl.combine import median
 from fl.defense import Round, Step
 from fl.packing import State
 from fl.settings import Setup
-from fl.weights import Layout
 
 
 class FedMastPlus(PlusRules, Structural):
@@ -25,10 +25,15 @@ class FedMastPlus(PlusRules, Structural):
             raise ValueError(f"it needs {LEAST_UPDATES} clean updates to calibrate on: raise history_rounds")
         return super().fit(setup)
 
-    def _judge(self, layout: Layout, state: State) -> PlusJudge:
-        return PlusJudge.restore(self, state) if state else PlusJudge.start(self, self._first_history(layout))
+    def _new_judge(self, history: History) -> PlusJudge:
+        return PlusJudge.start(self, history)
+
+    def _restore_judge(self, state: State) -> PlusJudge:
+        return PlusJudge.restore(self, state)
 
     def _step(self, round: Round, decision: Decision) -> Step | None:
         # No feature looks at the buffers, so even a round without events takes their median.
         step = super()._step(round, decision)
-        return step and Step(step.update, median(round.buffers[torch.from_numpy(decision.accepted)]))
+        if step is None:
+            return None
+        return Step(step.update, median(round.buffers[torch.from_numpy(decision.accepted)]))

@@ -36,6 +36,7 @@ class DeepSight(Defense):
     """Images of noise for each of the three seeds. Its authors use 20,000."""
 
     needs_model = True
+    needs_head = True
 
     def _output_ratios(self, round: Round, seed: int) -> Tensor:
         assert round.model and round.respond

@@ -23,6 +23,8 @@ def trust(sums: Tensor) -> Tensor:
 class FoolsGold(Defense):
     """Turns down the weight of clients whose head updates have long pointed the same way."""
 
+    needs_head = True
+
     def aggregate(self, round: Round, state: State) -> Verdict:
         heads = torch.cat(
             [round.updates[:, round.layout.params.slices[name]] for name in round.layout.names("head")], 1

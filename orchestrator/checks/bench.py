@@ -9,14 +9,14 @@ import torch
 
 from fl.attack import Attacker, Campaign, Insider
 from fl.data import cache as data_cache
-from fl.data.importing import require
-from fl.learner import Learner
+from fl.data.dataset import Dataset
 from fl.model import Network
 from fl.packing import State, check_storable, pack, unpack
 from fl.randomness import Stream
 from fl.recipes import Client, Recipe
-from fl.resnet import TinyResNet18
 from fl.settings import Setup
+from fl.training.learner import Learner
+from fl.vision.resnet import TinyResNet18
 from fl.weights import Weights
 
 SETUP = Setup(shape=(1, 8, 8), classes=10, clients=30, clients_per_round=10, budget=1)
@@ -28,15 +28,14 @@ def expect(holds: object, complaint: str) -> None:
         raise AssertionError(complaint)
 
 
-def digits() -> data_cache.Dataset:
-    require("digits")
+def digits() -> Dataset:
     return data_cache.load("digits")
 
 
 @cache
 def trained() -> tuple[Learner, Weights, Weights]:
     """A narrow ResNet's learner, weights that have learned the digits, and the change of an honest round."""
-    learner = Learner(Network(TinyResNet18(width=4), SETUP.shape, SETUP.classes), digits(), torch.device("cpu"))
+    learner = Learner(Network(TinyResNet18(width=4), digits().description), digits(), torch.device("cpu"))
     stream, everything = Stream.of("bench"), np.arange(len(learner.labels))
     model = learner.train(learner.network.random_weights(stream), everything, Recipe(3, 0.05, 32, cosine=True), stream)
     after = learner.train(model, everything[:200], BENIGN.draw(stream), stream)
@@ -50,18 +49,18 @@ def attackers(attack: Campaign, seed: int, last: Weights | None, samples: int = 
     pool = [order.take(range(n * samples, (n + 1) * samples), mode="wrap") for n in range(max(4, attack.budget))]
     return [
         Attacker(
-            round,
-            rank,
-            pool,
-            Weights(model.params.clone(), model.buffers.clone()),
-            last.params.clone() if last else None,
-            last.buffers.clone() if last else None,
-            SETUP.clients_per_round,
-            BENIGN,
-            attack.patch(learner.data.description, rank),
-            Stream.of(seed, round, rank),
-            learner,
-            {} if isinstance(attack, Insider) else None,
+            round=round,
+            rank=rank,
+            pool=pool,
+            model=model.clone(),
+            last_update=last.params.clone() if last else None,
+            last_buffer_update=last.buffers.clone() if last else None,
+            clients_per_round=SETUP.clients_per_round,
+            benign=BENIGN,
+            patch=attack.patch(learner.data.description, rank),
+            stream=Stream.of(seed, round, rank),
+            learner=learner,
+            defense_state={} if isinstance(attack, Insider) else None,
         )
         for rank in range(attack.budget)
     ]
@@ -70,5 +69,6 @@ def attackers(attack: Campaign, seed: int, last: Weights | None, samples: int = 
 def through_checkpoint(state: State) -> State:
     check_storable(state, "state")
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "state")).write_bytes(pack(state))
+        path = Path(folder, "state")
+        path.write_bytes(pack(state))
         return unpack(path)

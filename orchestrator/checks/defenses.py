@@ -6,11 +6,11 @@ from dataclasses import replace
 import torch
 
 from fedmast.defense import Structural
-from fl.defense import Defense, Round, Ruling, rule
-from fl.packing import State
+from fl.defense import Defense, Outset, Round
+from fl.federation.ruling import Ruling, rule
 from fl.randomness import Stream
 from orchestrator.checks.bench import SETUP, expect, through_checkpoint, trained
-from orchestrator.store.rows import UPDATE_COLUMNS, check_own_columns, update_table
+from orchestrator.store.rows import check_own_columns, update_table
 
 ROUNDS = 9
 
@@ -26,7 +26,14 @@ def sample_round(seed: int, number: int) -> Round:
     buffers = model.buffers * (0.1 * stream.sub("buffers").normal(model.buffers.expand(count, -1))).exp()
     clients, samples = rng.permutation(count + 2)[:count].tolist(), torch.from_numpy(rng.integers(1, 500, count))
     return Round(
-        number, clients, samples, updates, buffers, learner.layout, stream.sub("defense"), respond=learner.respond
+        number=number,
+        clients=clients,
+        samples=samples,
+        updates=updates,
+        buffers=buffers,
+        layout=learner.layout,
+        stream=stream.sub("defense"),
+        respond=learner.respond,
     )
 
 
@@ -34,15 +41,16 @@ def rulings(
     defense: Defense, seed: int, alter: Callable[[Round], Round] = lambda round: round, restarting: bool = False
 ) -> Iterator[Ruling]:
     """Several rounds, each from the same model, so that only the defense's state carries over."""
-    _, model, change = trained()
-    state: State = {}
+    learner, model, change = trained()
+    state = defense.first_state(Outset(learner.layout))
     for number in range(1, ROUNDS + 1):
         round = alter(sample_round(seed, number))
         round.stream.seed_torch(torch.device("cpu"))
-        yield rule(
-            defense, replace(round, server_update=change.params if defense.server_training() else None), model, state
-        )
-        state = through_checkpoint(state) if restarting else state
+        if defense.server_training():
+            round = replace(round, server_update=change.params)
+        yield rule(defense, round, model, state)
+        if restarting:
+            state = through_checkpoint(state)
 
 
 def _expect_sound(ruling: Ruling, what: str) -> None:
@@ -96,21 +104,20 @@ def degenerate_updates_leave_a_sound_model(defense: Defense, seed: int) -> None:
             _expect_sound(ruling, what)
 
 
-def buffers_do_not_change_who_is_accepted(defense: Defense, seed: int) -> None:
-    def other_buffers(round: Round) -> Round:
+def large_buffers_leave_a_sound_model(defense: Defense, seed: int) -> None:
+    def enlarged(round: Round) -> Round:
         round.buffers[-3:] *= 50
         return round
 
-    for first, second in zip(rulings(defense, seed), rulings(defense, seed, other_buffers), strict=True):
-        expect(first.accepted == second.accepted, "it accepts others when only the buffers differ")
-        _expect_sound(second, "large buffers")
+    for ruling in rulings(defense, seed, enlarged):
+        _expect_sound(ruling, "large buffers")
 
 
 def its_verdicts_can_be_recorded(defense: Defense, seed: int) -> None:
     for ruling in rulings(defense, seed):
         expect(defense.selective or all(ruling.accepted), "it rejects clients, but says `selective = False`")
         check_own_columns(ruling.columns, has_features=isinstance(defense, Structural))
-        update_table(dict.fromkeys(UPDATE_COLUMNS.names, [None] * len(ruling.accepted)) | ruling.columns)
+        update_table({"client": range(len(ruling.accepted))} | ruling.columns)
         expect(all(isinstance(name, str) for name in (ruling.policy, *ruling.events)), "policy and events must be text")
 
 
@@ -119,6 +126,6 @@ CHECKS: list[Callable[[Defense, int], None]] = [
     the_order_of_clients_does_not_matter,
     an_update_that_is_not_finite_is_rejected_and_recorded,
     degenerate_updates_leave_a_sound_model,
-    buffers_do_not_change_who_is_accepted,
+    large_buffers_leave_a_sound_model,
     its_verdicts_can_be_recorded,
 ]

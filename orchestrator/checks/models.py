@@ -5,28 +5,28 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from fedmast.columns import SIGNATURE, at
-from fedmast.extraction import extract
-from fl.learner import Learner
+from fl.data import cache
 from fl.model import Model, Network
 from fl.randomness import Stream
 from fl.recipes import Recipe
+from fl.training.learner import Learner
 from fl.weights import Weights
-from orchestrator.checks.bench import SETUP, digits, expect
+from orchestrator.checks.bench import digits, expect
 
 
 def _train(model: Model, seed: int, sizes: tuple[int, ...]) -> tuple[Network, Weights, list[Weights]]:
-    network, stream = Network(model, SETUP.shape, SETUP.classes), Stream.of(seed)
+    network, stream = Network(model, digits().description), Stream.of(seed)
     learner, start = Learner(network, digits(), torch.device("cpu")), network.random_weights(stream)
     return network, start, [learner.train(start, np.arange(size), Recipe(1, 0.01, 64), stream) for size in sizes]
 
 
 def it_has_a_logit_and_a_row_of_its_head_for_each_class(model: Model, seed: int) -> None:
-    for shape, classes in (((1, 8, 8), 10), ((1, 28, 28), 47), ((3, 32, 32), 100)):
-        network = Network(model, shape, classes)
-        logits = network.module.eval()(torch.zeros(2, *shape))
-        expect(logits.shape == (2, classes), f"for images of {shape}, its output has the shape {tuple(logits.shape)}")
-        expect(network.layout.params.shapes[network.layout.head][0] == classes, "its head's last matrix has other rows")
+    for dataset in ("digits", "emnist", "cifar100"):
+        network = Network(model, cache.outline(dataset))
+        found = network.trace.output_shape
+        expect(found == (network.classes,), f"for an input of {network.shape}, its output has the shape {found}")
+        head_rows = network.layout.params.shapes[network.layout.head][0]
+        expect(head_rows == network.classes, "its head's last matrix has other rows")
 
 
 def clients_of_any_size_train(model: Model, seed: int) -> None:
@@ -41,16 +41,17 @@ def training_does_not_depend_on_what_came_before(model: Model, seed: int) -> Non
     expect(fresh.hash() == used.hash(), "it keeps something outside its parameters and stored buffers")
 
 
-def fedmast_can_measure_every_stage(model: Model, seed: int) -> None:
-    network, start, results = _train(model, seed, (40, 50, 60))
-    table = extract(torch.stack([weights.params - start.params for weights in results]), network.layout, None)
-    for name, norms in zip(SIGNATURE, table[:, at(SIGNATURE)].T, strict=True):
-        expect(norms.all(), f"{name} is 0: give `stage()` a trained parameter for each of the six stages")
+def every_stage_that_has_parameters_learns(model: Model, seed: int) -> None:
+    network, start, (trained,) = _train(model, seed, (60,))
+    moved = network.layout.params.views(trained.params - start.params)
+    for stage in dict.fromkeys(network.layout.stages.values()):
+        learns = any(moved[name].any() for name in network.layout.names(stage))
+        expect(learns, f"no parameter of {stage} gets a gradient")
 
 
 CHECKS: list[Callable[[Model, int], None]] = [
     it_has_a_logit_and_a_row_of_its_head_for_each_class,
     clients_of_any_size_train,
     training_does_not_depend_on_what_came_before,
-    fedmast_can_measure_every_stage,
+    every_stage_that_has_parameters_learns,
 ]

@@ -35,5 +35,7 @@ def subject(name: str, sets: Sequence[str] = ()) -> tuple[str, Component]:
     try:
         unfitted = validated(component, values)
         return kind, unfitted.fit(replace(SETUP, budget=getattr(unfitted, "budget", 1)))
+    except SystemExit:
+        raise InputError(f"{name}: it calls sys.exit()") from None
     except ValueError as error:
         raise InputError(f"{name}: {error}") from None

@@ -19,9 +19,9 @@ def check(
     seeds: Annotated[int, typer.Option(min=1, max=1000, help="Inputs to try for each property.")] = 2,
 ) -> None:
     """Put a model, attack or defense through the property tests that the built-in ones pass."""
+    from fl.training.devices import prepare
     from orchestrator.checks import CHECKS
     from orchestrator.checks.subject import subject
-    from orchestrator.engine.process import prepare
 
     kind, component = subject(name, sets or ())
     prepare("cpu")
@@ -31,7 +31,7 @@ def check(
         try:
             for seed in range(seeds):
                 holds(component, seed)
-        except Exception as error:  # noqa: BLE001 - whatever the plug-in raises is this check's result
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - whatever the plug-in raises is this check's result
             failures += 1
             lines = [
                 frame.lineno for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) == file

@@ -73,8 +73,8 @@ def job(record: Path) -> None:
 
 
 @app.command(hidden=True)
-def node(head: str) -> None:
+def node(head: str, store: Annotated[int | None, typer.Argument()] = None) -> None:
     """Be a further node of a job's Ray cluster."""
     from orchestrator.engine.ray_cluster import serve
 
-    serve(head)
+    serve(head, store)

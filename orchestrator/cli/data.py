@@ -54,8 +54,9 @@ def fetch(
     adds: Adds = None,
 ) -> None:
     """Download and decode data, so that compute nodes need no network."""
-    from fl.data import cache, importing
+    from fl.data import cache
     from fl.data.catalog import BUILT_IN
+    from fl.vision import importing
     from grids.planning import plan
     from grids.presets import presets
 
@@ -83,7 +84,8 @@ def import_(
     replace: Annotated[bool, typer.Option("--replace", help="Replace other data of this name.")] = False,
 ) -> None:
     """Decode files that you already have into the cache."""
-    from fl.data import importing, readers
+    from fl.vision import importing
+    from fl.vision.importing import readers
 
     with _progress() as progress:
         options = readers.Options(size, image_column, label_column, client_column)

@@ -55,12 +55,15 @@ def plan(
     """Show a grid's runs, the work that they share, and their cost. Needs no data, and writes nothing."""
     from grids import planning
     from orchestrator.cluster.estimate import estimate
+    from orchestrator.engine.resources import Workload
 
     planned = planning.plan(grid, sets or (), adds or ())
     cost = estimate(planned, results)
+    workload = Workload.of(planned.runs + planned.shared)
     if as_json:
+        memory = {"least": workload.least_memory, "client_actor": workload.client_memory, "run": workload.run_memory}
         runs, shared = (list(map(vars, part)) for part in (planned.runs, planned.shared))
-        print_json({"runs": runs, "shared": shared, "estimate": cost._asdict()})
+        print_json({"runs": runs, "shared": shared, "estimate": cost._asdict(), "memory": memory})
         return
     shown = planned.runs[:MOST_SHOWN]
     # A setting gets a column if it tells apart two runs of one attack and defense.
@@ -92,6 +95,10 @@ def plan(
     out.print(f"Estimate: {_rounded(cost.hours)} {cost.unit}{left}, and {decimal(cost.bytes)} of disk. It rests on:")
     for line in cost.basis:
         out.print(f"  {line}")
+    out.print(
+        f"Memory: about {decimal(workload.least_memory)} for the largest run on one client actor. Each further actor "
+        f"adds {decimal(workload.client_memory)}, and each further run at once {decimal(workload.run_memory)}."
+    )
 
 
 @app.command("list")

@@ -38,15 +38,19 @@ def run(
     """Run what is unfinished of a grid, and print its main table."""
     from grids.planning import plan
     from orchestrator.engine import execution, preflight
+    from orchestrator.engine.options import ExecutionOptions
     from orchestrator.store import manifest
     from orchestrator.tables import print_main
 
     if no_ray and (address or client_actors):
         raise InputError("--no-ray has no actors and no cluster: leave out --address and --client-actors")
     planned = plan(grid, sets or (), adds or ())
-    options = execution.Options(device.value, client_actors, address, not no_ray, retry_failed)
-    if tasks := preflight.unfinished(planned, out):
-        execution.check_device(options)
+    options = ExecutionOptions(
+        device=device.value, client_actors=client_actors, address=address, ray=not no_ray, retry_failed=retry_failed
+    )
+    tasks = preflight.unfinished(planned, out)
+    if tasks:
+        execution.check_device(tasks, options)
     manifest.write(out, planned)
     log, left = console(stderr=True), sum(task.run.kind == "run" for task in tasks)
     log.print(f"{planned.name}: {left} of {len(planned.runs)} runs to do, in {out}", soft_wrap=True)

@@ -14,11 +14,11 @@ import torch
 from fl.data import cache
 from fl.errors import InputError
 from fl.files import cache_folder
+from fl.training.devices import require_cuda
 from grids.planning import plan
 from orchestrator.cluster.jobs import LOGS, Order, Queue
 from orchestrator.cluster.submission import Submission
 from orchestrator.engine import resources
-from orchestrator.engine.process import require_cuda
 from orchestrator.store.folder import RunFolder
 from orchestrator.store.status import survey
 from slurm import commands, script
@@ -85,10 +85,11 @@ def examine() -> Iterator[Finding]:
     node = resources.this_node()
     versions = ", ".join(f"{name} {version(name)}" for name in ("fedmast", "torch", "ray"))
     yield Finding("software", f"{versions}, Python {platform.python_version()}")
-    store = _size(resources.object_store_size(node))
+    store = _size(resources.object_store_size(node, resources.Workload()))
     yield Finding("this machine", f"{node.cpus} cores, {_size(node.memory)} of memory, {store} for Ray's objects")
     yield (gpus := _gpus(node.gpus))
-    actors = resources.seats([node], "cuda" if node.gpus and gpus.good else "cpu", None, useful=1000)
+    device = "cuda" if node.gpus and gpus.good else "cpu"
+    actors = resources.place_clients([node], device, resources.Workload(runs_at_once=1000), None)
     yield Finding("client actors", f"up to {len(actors)} by default")
     yield _data()
     yield from _slurm()

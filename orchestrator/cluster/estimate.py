@@ -13,18 +13,17 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from fl.data import cache
-from fl.data.catalog import GREY, family
+from fl.data.dataset import Dataset
 from fl.errors import DamagedFileError, InputError
-from fl.learner import Learner
 from fl.model import Network
 from fl.randomness import Stream
 from fl.recipes import Recipe
+from fl.training.devices import cpu_has_bf16, prepare
+from fl.training.learner import Learner
 from grids.experiment import Experiment
 from grids.run import Plan, Run
-from orchestrator.engine.process import prepare
 from orchestrator.store import manifest, rows
 from orchestrator.store.folder import ROUNDS, RunFolder, shared_root
 from orchestrator.store.status import status_of
@@ -100,20 +99,20 @@ def _samples(plan: Plan, results: Path, started: set[str]) -> Iterator[_Sample]:
 
 def _time_steps(network: Network, experiment: Experiment) -> float:
     """Core-seconds for each pixel that passes through training, on blank images."""
-    federation, (channels, height, width) = experiment.federation, network.shape
-    size, known = min(federation.client.batch_size, 64), family(federation.dataset)
-    blank = cache.Split(torch.zeros(size, height, width, channels, dtype=torch.uint8), torch.zeros(size).long())
-    facts, augmentation = cache.facts(federation.dataset), known.augmentation if known else GREY
-    data = cache.Dataset(cache.Description(facts, (0.5,) * channels, (1,) * channels, augmentation), blank, blank, None)
+    federation = experiment.federation
+    size = min(federation.client.batch_size, 64)
+    data = Dataset.blank(network.data, size)
+    # A login node's CPU may lack the bf16 that the jobs' have, and would then take many times as long.
+    precision = federation.precision if cpu_has_bf16() else "fp32"
     stream = Stream.of("estimate")
     try:
-        learner, weights = Learner(network, data, prepare("cpu"), federation.precision), network.random_weights(stream)
+        learner, weights = Learner(network, data, prepare("cpu"), precision), network.random_weights(stream)
         learner.train(weights, np.arange(size), Recipe(1, 0, size), stream)
         began = time.process_time()
         learner.train(weights, np.arange(size), Recipe(STEPS_TIMED, 0, size), stream)
     except (RuntimeError, TypeError, ValueError, AttributeError, NameError, LookupError) as error:
         raise InputError(f"the model cannot train on {federation.dataset}: {type(error).__name__}: {error}") from None
-    return (time.process_time() - began) / (STEPS_TIMED * size * height * width)
+    return (time.process_time() - began) / (STEPS_TIMED * size * network.data.modality.cost(network.shape))
 
 
 def _networks(plan: Plan) -> Iterator[tuple[str, Network, Experiment]]:
@@ -121,8 +120,8 @@ def _networks(plan: Plan) -> Iterator[tuple[str, Network, Experiment]]:
         manifest.write_files(Path(scratch), plan)
         for key, run in {_network(run): run for run in plan.runs}.items():
             experiment = Experiment.restore(run, manifest.files_folder(Path(scratch)))
-            facts = cache.facts(run.config["dataset"])
-            yield key, Network(experiment.model, experiment.federation.shape(facts), facts.classes), experiment
+            data = cache.outline(run.config["dataset"]).resized(experiment.federation.image_size)
+            yield key, Network(experiment.model, data), experiment
 
 
 def _share_left(run: Run, results: Path) -> float:

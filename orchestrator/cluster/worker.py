@@ -14,6 +14,7 @@ from fl.errors import DamagedFileError, InputError
 from grids.run import Plan
 from orchestrator.cluster.jobs import Job, Queue
 from orchestrator.engine import execution, preflight
+from orchestrator.engine.options import ExecutionOptions
 from orchestrator.engine.signals import Stop
 from orchestrator.engine.task import Task
 from orchestrator.store import manifest
@@ -87,15 +88,15 @@ class Worker:
 
     def _execute(self, tasks: list[Task]) -> None:
         order, siblings = self.job.order, int(os.environ.get("SLURM_ARRAY_TASK_COUNT", 1))
-        options = execution.Options(
-            order.device,
-            order.client_actors,
+        options = ExecutionOptions(
+            device=order.device,
+            client_actors=order.client_actors,
             wait=False,
             peers=commands.peers(),
             most_runs=-(-len(tasks) // siblings),
             failed_before=order.work,
         )
-        execution.check_device(options)
+        execution.check_device(tasks, options)
         if not self.stop.by:
             self.failed |= execution.execute(tasks, options, self.log, self.stop).failed
 

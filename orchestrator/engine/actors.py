@@ -1,59 +1,99 @@
-"""What the round loop needs of an actor, and the actor that lives in this process, for `--no-ray`."""
+"""How an object in another process is called, and the stand-in that stays in this one, for `--no-ray`.
+
+Nothing here loads torch, so that an actor's process can be set up before it does.
+"""
 
 import asyncio
 import copy
 import pkgutil
 import traceback
-from typing import Any, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
-from orchestrator.engine.task import ActorLostError, Reply, WorkError
+from orchestrator.engine.errors import WorkError
 
-CLIENT, AGGREGATOR = (
-    "orchestrator.engine.client:ClientActor",
-    "orchestrator.engine.aggregator:AggregatorActor",
-)
-
-
-class NoRoomError(ActorLostError):
-    """An actor cannot be started: its node is gone, or others have taken its share."""
+Service = TypeVar("Service", covariant=True)
+Value = TypeVar("Value", covariant=True)
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
 
 
-class InputLostError(ActorLostError):
-    """The actor lives, but an argument was on a node that is gone."""
+@dataclass(frozen=True)
+class Ref(Generic[Value]):
+    """A large value that stays among the actors. The driver only passes it on."""
+
+    handle: Any
+
+    def as_argument(self) -> Value:
+        """What to give a call in the value's place. The actor receives the value itself."""
+        return self.handle
 
 
-class Actor(Protocol):
-    async def call(self, method: str, *args: Any) -> Reply:
-        """Calls run in the order in which they start. Raises `WorkError` or `ActorLostError`."""
+class Actor(Protocol[Service]):
+    """A process that holds one `Service` object.
+
+    Calls run in the order in which they start. They raise `WorkError` or `ActorLostError`.
+    """
+
+    async def ask(
+        self,
+        method: Callable[Concatenate[Service, Arguments], Returned],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Returned:
+        """Call a method whose result is small."""
+
+    async def produce(
+        self,
+        method: Callable[Concatenate[Service, Arguments], Returned],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Ref[Returned]:
+        """Call a method whose result is for other actors."""
 
     async def restart(self) -> None:
         """Put a new process in this one's place."""
 
 
-class Worker:
-    """The inside of an actor. Its class is named, not imported, so that the process can be set up first."""
+class ServiceHost:
+    """The inside of an actor: it makes the service at the first call, and turns its exceptions into `WorkError`."""
 
-    def __init__(self, kind: str, *args: Any) -> None:
-        self._kind, self._args, self._instance = kind, args, None
+    def __init__(self, class_name: str, *args: Any) -> None:
+        self._class_name, self._args = class_name, args
+        self._service: object | None = None
 
-    def call(self, method: str, *args: Any) -> Reply:
-        """The method `ready` only waits for the actor to start."""
+    def start(self) -> None:
+        if self._service is None:
+            self._service = self._guarded(lambda: pkgutil.resolve_name(self._class_name)(*self._args))
+
+    def call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        self.start()
+        return self._guarded(lambda: getattr(self._service, method)(*args, **kwargs))
+
+    @staticmethod
+    def _guarded(work: Callable[[], Returned]) -> Returned:
         try:
-            if self._instance is None:
-                self._instance = pkgutil.resolve_name(self._kind)(*self._args)
-            return Reply() if method == "ready" else getattr(self._instance, method)(*args)
+            return work()
         except (Exception, SystemExit) as error:
             raise WorkError(type(error).__name__, str(error), traceback.format_exc()) from error
 
 
-class LocalActor:
-    def __init__(self, kind: str, *args: Any) -> None:
-        self._worker = Worker(kind, *args)
+def class_name(service: type) -> str:
+    return f"{service.__module__}:{service.__qualname__}"
 
-    async def call(self, method: str, *args: Any) -> Reply:
+
+class LocalActor:
+    def __init__(self, service: type, *args: Any) -> None:
+        self._host = ServiceHost(class_name(service), *args)
+
+    async def ask(self, method: Callable[..., Returned], *args: Any, **kwargs: Any) -> Returned:
         await asyncio.sleep(0)
         # Copies, as between processes, so that nothing is shared that Ray would not share.
-        return self._worker.call(method, *copy.deepcopy(args))
+        return copy.deepcopy(self._host.call(method.__name__, *copy.deepcopy(args), **copy.deepcopy(kwargs)))
+
+    async def produce(self, method: Callable[..., Returned], *args: Any, **kwargs: Any) -> Ref[Returned]:
+        return Ref(await self.ask(method, *args, **kwargs))
 
     async def restart(self) -> None:
         pass

@@ -1,34 +1,134 @@
-"""The aggregator actor. It serves one run at a time, and is then used again, since a new process costs seconds."""
+"""The aggregator actor, and the driver's typed handle on it."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from orchestrator.engine.pretraining import Pretrainer
-from orchestrator.engine.process import prepare
-from orchestrator.engine.server import Server
-from orchestrator.engine.task import Reply, Task
+from fl.federation.messages import Broadcast, EvaluationResult, Snapshot, TrainingResult
+from fl.federation.records import Measures
+from fl.training.devices import prepare
+from fl.training.trainer import Midway
+from orchestrator.engine.actors import Actor, Ref
+from orchestrator.engine.checkpoints import ResumePoint
+from orchestrator.engine.errors import ActorDiedError
+from orchestrator.engine.stalls import Watchdog
+from orchestrator.engine.stored_pretraining import StoredPretraining
+from orchestrator.engine.stored_run import StoredRun
+from orchestrator.engine.task import Task
 from orchestrator.store.claims import Claim
 
 
-class AggregatorActor:
+class AggregatorService:
+    """Runs in the actor. It serves one task at a time, and is then used again, since a new process costs seconds."""
+
     def __init__(self) -> None:
         prepare("cpu")
-        self._open: Server | Pretrainer | None = None
+        self._open: StoredRun | StoredPretraining | None = None
 
-    def open(self, task: Task, claim: Claim) -> Reply:
-        """Take up a run at its checkpoint."""
+    def open(self, task: Task, claim: Claim) -> ResumePoint:
         self._open = None
-        self._open = (Pretrainer if task.run.kind == "pretrained" else Server)(task, claim)
-        return self._open.opened()
+        self._open = StoredPretraining(task, claim) if task.run.kind == "pretrained" else StoredRun(task, claim)
+        return self._open.resume_point()
 
-    def finish(self) -> Reply:
+    @property
+    def _run(self) -> StoredRun:
+        assert isinstance(self._open, StoredRun)
+        return self._open
+
+    @property
+    def _pretraining(self) -> StoredPretraining:
+        assert isinstance(self._open, StoredPretraining)
+        return self._open
+
+    def broadcast(self) -> Broadcast:
+        return self._run.server.broadcast()
+
+    def step(self, *results: TrainingResult) -> Broadcast:
+        self._run.step(results)
+        return self.broadcast()
+
+    def snapshot(self, round: int) -> Snapshot:
+        return self._run.unevaluated[round]
+
+    def record_evaluation(self, round: int, *parts: EvaluationResult) -> Measures:
+        return self._run.record_evaluation(round, parts)
+
+    def commit_if_due(self) -> None:
+        self._run.commit_if_due()
+
+    def midway(self) -> Midway:
+        return self._pretraining.midway
+
+    def record_epoch(self, midway: Midway) -> None:
+        self._pretraining.record_epoch(midway)
+
+    def finish(self) -> None:
         assert self._open
-        reply, self._open = self._open.finish(), None
-        return reply
+        self._open.finish()
+        self._open = None
 
-    def close(self) -> Reply:
-        """Checkpoint the run, if one is open, and let it go."""
+    def close(self) -> None:
         unfinished, self._open = self._open, None
-        return unfinished.commit(now=True) if unfinished else Reply()
+        if unfinished:
+            unfinished.commit()
 
-    def __getattr__(self, method: str) -> Any:
-        return getattr(self._open, method)
+
+class Aggregator:
+    """An aggregator actor while it serves one task. Each method calls the service's method of that name."""
+
+    def __init__(self, actor: Actor[AggregatorService], task: Task, watchdog: Watchdog) -> None:
+        self._actor, self._task, self._watchdog = actor, task, watchdog
+
+    @contextmanager
+    def _doing(self, work: str) -> Iterator[None]:
+        """So that a stall or a death is reported with the work's name."""
+        try:
+            with self._watchdog.watching(self._task, work):
+                yield
+        except ActorDiedError:
+            raise ActorDiedError(f"the aggregator was lost during {work}", work) from None
+
+    async def open(self, claim: Claim) -> ResumePoint:
+        """Take the task up at its checkpoint."""
+        with self._doing("the opening of the run"):
+            return await self._actor.ask(AggregatorService.open, self._task, claim)
+
+    async def broadcast(self) -> Ref[Broadcast]:
+        """For the next round."""
+        return await self._actor.produce(AggregatorService.broadcast)
+
+    async def step(self, round: int, results: Sequence[Ref[TrainingResult]]) -> Ref[Broadcast]:
+        """Do the round, and return the broadcast for the next."""
+        with self._doing(f"the defense's step in round {round}"):
+            return await self._actor.produce(AggregatorService.step, *(result.as_argument() for result in results))
+
+    async def snapshot(self, round: int) -> Ref[Snapshot]:
+        """Of a round that awaits evaluation."""
+        return await self._actor.produce(AggregatorService.snapshot, round)
+
+    async def record_evaluation(self, round: int, parts: Sequence[Ref[EvaluationResult]]) -> Measures:
+        arguments = [part.as_argument() for part in parts]
+        return await self._actor.ask(AggregatorService.record_evaluation, round, *arguments)
+
+    async def commit_if_due(self) -> None:
+        with self._doing("the writing of a checkpoint"):
+            await self._actor.ask(AggregatorService.commit_if_due)
+
+    async def midway(self) -> Ref[Midway]:
+        """Where pretraining's next epoch starts."""
+        return await self._actor.produce(AggregatorService.midway)
+
+    async def record_epoch(self, midway: Ref[Midway]) -> None:
+        with self._doing("the writing of a checkpoint"):
+            await self._actor.ask(AggregatorService.record_epoch, midway.as_argument())
+
+    async def finish(self) -> None:
+        """Store the results, and let the task go."""
+        with self._doing("the writing of the results"):
+            await self._actor.ask(AggregatorService.finish)
+
+    async def close(self) -> None:
+        """Checkpoint the task, if it is open, and let it go."""
+        await self._actor.ask(AggregatorService.close)
+
+    async def restart(self) -> None:
+        await self._actor.restart()

@@ -2,12 +2,22 @@
 
 import time
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from fl.errors import DamagedFileError
 from fl.packing import State, check_storable, pack, unpack
 from orchestrator.engine.task import Task
 from orchestrator.store.claims import Claim
 from orchestrator.store.folder import CHECKPOINT
+
+
+class ResumePoint(NamedTuple):
+    round: int
+    """The last round, or epoch of pretraining, that is done."""
+    unevaluated: list[int]
+    """Rounds whose models still await evaluation."""
+    notice: str | None
+    """Why a checkpoint was not used."""
 
 
 class Checkpoints:

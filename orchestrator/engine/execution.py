@@ -3,43 +3,25 @@
 import asyncio
 import platform
 import signal
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
-from importlib.metadata import version
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, NamedTuple
 
 from rich.console import Console
 
 from fl.errors import InputError
+from fl.training import devices
 from orchestrator.engine import ray_cluster, resources
-from orchestrator.engine.actors import AGGREGATOR, CLIENT, Actor, LocalActor
-from orchestrator.engine.pool import Pool
-from orchestrator.engine.process import require_cuda
+from orchestrator.engine.client import ClientService
+from orchestrator.engine.errors import ActorLostError, WorkError
+from orchestrator.engine.options import ExecutionOptions
 from orchestrator.engine.progress import Display
-from orchestrator.engine.resources import Node, Seat
 from orchestrator.engine.scheduler import Scheduler
 from orchestrator.engine.signals import Stop
-from orchestrator.engine.task import ActorLostError, Task, WorkError
-from slurm.commands import Peer
-
-
-@dataclass(frozen=True)
-class Options:
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    client_actors: int | None = None
-    address: str | None = None
-    ray: bool = True
-    retry_failed: bool = False
-    wait: bool = True
-    """Whether to wait for runs that another job has claimed."""
-    peers: Sequence[Peer] = ()
-    """Other nodes to form the Ray cluster with."""
-    most_runs: int | None = None
-    """At once, so that other jobs get their part."""
-    failed_before: Mapping[str, int] = field(default_factory=dict)
-    """Runs' failures when a job was submitted. Unlike `retry_failed`, it allows one more try among all its tasks."""
+from orchestrator.engine.staffing import Actors, choose_device, started_actors
+from orchestrator.engine.stalls import Watchdog
+from orchestrator.engine.task import Task
 
 
 class Outcome(NamedTuple):
@@ -48,97 +30,39 @@ class Outcome(NamedTuple):
     stopped_by: signal.Signals | None
 
 
-class Staff(NamedTuple):
-    clients: list[Actor]
-    aggregators: list[Actor]
-    device: str
-    gpus: float = 0
-    """The client actors' shares, added up."""
-
-
-def choose_device(wanted: str, nodes: Sequence[Node]) -> str:
-    has_gpus = any(node.gpus for node in nodes)
-    if wanted == "cuda" and not has_gpus:
-        raise InputError("--device cuda, but there is no GPU that this job may use")
-    return "cuda" if has_gpus and wanted != "cpu" else "cpu"
-
-
-def check_device(options: Options) -> None:
-    if not options.address and choose_device(options.device, [resources.this_node()]) == "cuda":
-        require_cuda()
-
-
-@contextmanager
-def _staff(tasks: Sequence[Task], options: Options, stop: Stop) -> Iterator[Staff | None]:
-    """None if a signal came while Ray was starting."""
-    if not options.ray:
-        device = choose_device(options.device, [resources.this_node()])
-        yield Staff([LocalActor(CLIENT, device)], [LocalActor(AGGREGATOR)], device, int(device == "cuda"))
+def check_device(tasks: Sequence[Task], options: ExecutionOptions) -> None:
+    """Refuse, before anything starts, work that this machine cannot do. Other nodes' actors check their own."""
+    devices.wanted_kernels()
+    if options.address:
         return
-    with ray_cluster.connect(options.address, options.peers, stop) as nodes:
-        if stop.by:
-            yield None
-            return
-        from orchestrator.engine.ray_actors import Aggregator, Client, RayActor
-
-        device = choose_device(options.device, nodes)
-        per_round = max(task.run.config["clients_per_round"] for task in tasks)
-        if not any(node.cpus and (node.gpus or device == "cpu") for node in nodes):
-            raise InputError(f"the Ray cluster at {options.address} has no node with room for a client actor")
-        seats = resources.seats(nodes, device, options.client_actors, useful=len(tasks) * (per_round + 2))
-        # A round's jobs differ in length, so one run keeps only about half of its clients' actors busy.
-        working = min(len(seats), sum(node.cpus for node in nodes))
-        lanes = min(len(tasks), options.most_runs or len(tasks), 1 + -(-2 * working // per_round))
-        yield Staff(
-            [RayActor(Client, seat, CLIENT, device) for seat in seats],
-            [RayActor(Aggregator, Seat(nodes[n % len(nodes)].id, 0, 0, None), AGGREGATOR) for n in range(lanes)],
-            device,
-            sum(seat.gpus for seat in seats),
-        )
+    device = choose_device(options.device, [resources.this_node()])
+    if device == "cuda":
+        devices.require_cuda()
+    elif any(task.run.config["precision"] == "bf16" for task in tasks):
+        devices.require_bf16("cpu")
 
 
-def _processor() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    return next(
-        (line.partition(":")[2].strip() for line in lines if line.startswith("model name")),
-        platform.machine(),
-    )
+def execute(tasks: Sequence[Task], options: ExecutionOptions, console: Console, stop: Stop | None = None) -> Outcome:
+    """Raises `ConnectionError` if the Ray cluster does not form, or loses all its room. `stop` is the caller's own."""
+    if not tasks:
+        return Outcome({}, None)
+    display = Display(tasks, console)
+    if not options.address:
+        shortage = resources.memory_shortage(resources.this_node(), [task.run for task in tasks])
+        if shortage:
+            display.notice(shortage)
+    with nullcontext(stop) if stop else Stop() as stop, started_actors(tasks, options, stop) as actors:
+        failed = asyncio.run(_work_until_stopped(tasks, actors, options, display, stop)) if actors else {}
+    return Outcome(failed, stop.by)
 
 
-async def _environment(staff: Staff) -> dict[str, Any]:
-    try:
-        gpu = (await staff.clients[0].call("gpu_name")).value
-    except WorkError as error:
-        raise InputError(f"a client actor cannot start: {error}") from None
-    except ActorLostError:
-        gpu = "unknown" if staff.device == "cuda" else None
-    versions = {name: version(name) for name in ("fedmast", "torch", "ray", "numpy", "numba")}
-    hardware = {"device": staff.device, "cpu": _processor(), "gpu": gpu, "client_actors": len(staff.clients)}
-    hardware["gpus"] = round(staff.gpus, 2)
-    return versions | {"python": platform.python_version()} | hardware
-
-
-async def _supervise(
-    tasks: Sequence[Task], staff: Staff, options: Options, console: Console, stop: Stop
+async def _work_until_stopped(
+    tasks: Sequence[Task], actors: Actors, options: ExecutionOptions, display: Display, stop: Stop
 ) -> dict[str, str]:
+    """Returns the cause for each id that failed."""
     failed: dict[str, str] = {}
-
-    async def work() -> None:
-        environment = await _environment(staff)
-        with Display(tasks, console) as display:
-            settings = (environment, options.retry_failed, options.wait, failed, options.failed_before)
-            try:
-                async with asyncio.TaskGroup() as group:
-                    watch = group.create_task(ray_cluster.watch() if options.ray else asyncio.sleep(0))
-                    await Scheduler(Pool(staff.clients), staff.aggregators, display, *settings).run(tasks)
-                    watch.cancel()
-            except* ConnectionError:
-                raise ConnectionError(
-                    "the Ray cluster has lost this node, or has no room left for a client actor; the checkpoints stand"
-                ) from None
-
-    loop, working = asyncio.get_running_loop(), asyncio.create_task(work())
+    loop = asyncio.get_running_loop()
+    working = asyncio.create_task(_work(tasks, actors, options, display, failed))
     stop.then = lambda: loop.call_soon_threadsafe(working.cancel)
     if stop.by:
         working.cancel()
@@ -152,10 +76,43 @@ async def _supervise(
     return failed
 
 
-def execute(tasks: Sequence[Task], options: Options, console: Console, stop: Stop | None = None) -> Outcome:
-    """Raises `ConnectionError` if the Ray cluster does not form, or loses all its room. `stop` is the caller's own."""
-    if not tasks:
-        return Outcome({}, None)
-    with nullcontext(stop) if stop else Stop() as stop, _staff(tasks, options, stop) as staff:
-        failed = asyncio.run(_supervise(tasks, staff, options, console, stop)) if staff else {}
-    return Outcome(failed, stop.by)
+async def _work(
+    tasks: Sequence[Task], actors: Actors, options: ExecutionOptions, display: Display, failed: dict[str, str]
+) -> None:
+    """It adds to `failed`, also if it is cancelled."""
+    environment = await _environment(actors)
+    with display, Watchdog(display.notice) as watchdog:
+        scheduler = Scheduler(actors, options, display, watchdog, environment)
+        try:
+            async with asyncio.TaskGroup() as group:
+                node_watch = group.create_task(ray_cluster.watch() if options.ray else asyncio.sleep(0))
+                await scheduler.run(tasks)
+                node_watch.cancel()
+        except* ConnectionError:
+            raise ConnectionError(
+                "the Ray cluster has lost this node, or has no room left for a client actor; the checkpoints stand"
+            ) from None
+        finally:
+            failed.update(scheduler.failed)
+
+
+async def _environment(actors: Actors) -> dict[str, Any]:
+    """The versions and hardware that each run records."""
+    try:
+        gpu = await actors.clients[0].ask(ClientService.gpu_name)
+    except WorkError as error:
+        raise InputError(f"a client actor cannot start: {error}") from None
+    except ActorLostError:
+        gpu = "unknown" if actors.device == "cuda" else None
+    environment: dict[str, Any] = {}
+    for package in ("fedmast", "torch", "ray", "numpy", "numba"):
+        with suppress(PackageNotFoundError):  # torch's kernels serve without Numba
+            environment[package] = version(package)
+    return environment | {
+        "python": platform.python_version(),
+        "device": actors.device,
+        "cpu": devices.processor_name(),
+        "gpu": gpu,
+        "client_actors": len(actors.clients),
+        "gpus": round(actors.gpus, 2),
+    }

@@ -1,52 +1,71 @@
 """The rows of a run so far."""
 
-from collections.abc import Sequence
+import json
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fl.learner import Tally
+from fl.federation.records import Measures, RoundRecord, UpdateRecord
 from fl.packing import State
 from orchestrator.store import rows
 from orchestrator.store.folder import ROUNDS, UPDATES
 
 
 class Ledger:
-    def __init__(self, run_id: str, state: State | None = None) -> None:
-        self.run_id = run_id
-        self.rounds: list[dict[str, Any]] = state["rounds"] if state else []
-        self._updates = [rows.from_parquet(state["updates"]) if state else rows.UPDATE_COLUMNS.empty_table()]
+    def __init__(self, run_id: str, defense_logs_features: bool, saved: State | None = None) -> None:
+        self._run_id, self._defense_logs_features = run_id, defense_logs_features
+        self._rounds: list[dict[str, Any]] = []
+        self._updates = [rows.UPDATE_COLUMNS.empty_table()]
+        if saved:
+            self._rounds = saved["rounds"]
+            self._updates.append(rows.from_parquet(saved["updates"]))
 
-    def add_round(self, weights_hash: str, **values: Any) -> None:
-        row = {"run_id": self.run_id, "round": len(self.rounds), "weights_hash": weights_hash, "events": []}
-        self.rounds.append(row | {"seconds": 0.0} | {f"{phase}_seconds": 0.0 for phase in rows.PHASES} | values)
+    @property
+    def last_round(self) -> int:
+        return len(self._rounds) - 1
 
-    def add_updates(self, fixed: dict[str, Sequence[Any]], own: dict[str, list[Any]]) -> None:
-        """For the newest round. `own` are the features and the defense's columns."""
-        count = len(fixed["client"])
-        fixed = {"run_id": [self.run_id] * count, "round": [len(self.rounds) - 1] * count, **fixed}
-        self._updates.append(rows.update_table(fixed | own))
+    def add_round(self, record: RoundRecord, seconds: float) -> None:
+        """`seconds` is its wall time."""
+        if record.updates:
+            self._updates.append(self._update_rows(record))
+        row = {
+            "run_id": self._run_id,
+            "round": record.round,
+            "policy": record.policy,
+            "events": record.events,
+            "weights_hash": record.weights_hash,
+            "kernels": record.kernels,
+            "seconds": seconds,
+        }
+        self._rounds.append(row | {f"{phase}_seconds": record.seconds.get(phase, 0.0) for phase in rows.PHASES})
 
-    def score(self, round: int, tallies: list[Tally], seconds: float) -> dict[str, Any]:
-        total = Tally(*np.sum(tallies, axis=0).tolist())
-        asr = total.fooled / total.triggered if total.triggered else None
-        measures = {"mta": total.correct / total.images, "asr": asr, "loss": total.loss / total.images}
-        self.rounds[round] |= measures | {"eval_seconds": seconds}
-        return measures
+    def _update_rows(self, record: RoundRecord) -> pa.Table:
+        rows.check_own_columns(record.columns, has_features=self._defense_logs_features)
+        columns = {name: [getattr(update, name) for update in record.updates] for name in UpdateRecord._fields}
+        columns["notes"] = [json.dumps(notes) if notes else None for notes in columns["notes"]]
+        columns["run_id"] = [self._run_id] * len(record.updates)
+        columns["round"] = [record.round] * len(record.updates)
+        return rows.update_table(columns | record.observed | record.columns)
+
+    def add_measures(self, round: int, measures: Measures) -> None:
+        self._rounds[round] |= measures._asdict()
+
+    def add_store_seconds(self, seconds: float) -> None:
+        self._rounds[-1]["store_seconds"] += seconds
 
     def _update_table(self) -> pa.Table:
-        self._updates = [pa.concat_tables(self._updates, promote_options="permissive").combine_chunks()]
-        return self._updates[0]
+        table = pa.concat_tables(self._updates, promote_options="permissive").combine_chunks()
+        self._updates = [table]
+        return table
 
     def export(self) -> State:
-        return {"rounds": self.rounds, "updates": rows.to_parquet(self._update_table())}
+        return {"rounds": self._rounds, "updates": rows.to_parquet(self._update_table())}
 
     def files(self, last_round: int) -> dict[str, bytes]:
         """`rounds.parquet` comes last, so that it never has a round which `updates.parquet` lacks."""
         updates = self._update_table()
         return {
             UPDATES: rows.to_parquet(updates.filter(pc.less_equal(updates["round"], last_round))),
-            ROUNDS: rows.to_parquet(pa.Table.from_pylist(self.rounds[: last_round + 1], rows.ROUND_COLUMNS)),
+            ROUNDS: rows.to_parquet(pa.Table.from_pylist(self._rounds[: last_round + 1], rows.ROUND_COLUMNS)),
         }

@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from fl.data import cache
-from fl.data.importing import require
 from fl.errors import DamagedFileError, InputError
 from grids.run import Plan, Run
+from grids.titles import titles
 from orchestrator.engine.task import Task
 
 
@@ -21,7 +21,8 @@ def _done(task: Task) -> bool:
 def _check_fingerprints(started: Iterable[Task]) -> None:
     for task in started:
         with suppress(DamagedFileError):
-            if (stored := task.folder.config()) and stored["fingerprint"] != task.fingerprint:
+            stored = task.folder.config()
+            if stored and stored["fingerprint"] != task.fingerprint:
                 raise InputError(
                     f"{task.folder.path} was run on other data than is now called {task.run.config['dataset']}: "
                     "use another --out, or give the new data another name"
@@ -30,8 +31,10 @@ def _check_fingerprints(started: Iterable[Task]) -> None:
 
 def tasks(runs: Sequence[Run], results: Path) -> list[Task]:
     """Raises `InputError` if a data set is missing."""
-    fingerprints = {name: require(name).fingerprint for name in dict.fromkeys(run.config["dataset"] for run in runs)}
-    return [Task(run.id, results.absolute(), fingerprints[run.config["dataset"]], run) for run in runs]
+    datasets = dict.fromkeys(run.config["dataset"] for run in runs)
+    fingerprints = {name: cache.require(name).fingerprint for name in datasets}
+    folder, title_of = results.absolute(), titles(runs)
+    return [Task(run.id, folder, fingerprints[run.config["dataset"]], run, title_of[run.id]) for run in runs]
 
 
 def unfinished(plan: Plan, results: Path) -> list[Task]:
@@ -42,7 +45,8 @@ def unfinished(plan: Plan, results: Path) -> list[Task]:
     own, shared = tasks(plan.runs, results), tasks(plan.shared, results)
     started = {path.name for path in (results / "runs").glob("*")}
     _check_fingerprints(task for task in own if task.id in started)
-    left = sorted((t for t in own if t.id not in started or not _done(t)), key=lambda task: -task.run.cost)
+    left = [task for task in own if task.id not in started or not _done(task)]
+    left.sort(key=lambda task: -task.run.cost)
     for name, size in {(task.run.config["dataset"], task.run.config["image_size"]) for task in left}:
         cache.load(name, size)  # shrinks the images now, once, rather than in every actor
     needed = {need for task in left for need in task.run.needs}

@@ -13,6 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from fl.federation.records import Measures
 from orchestrator.engine.task import Task
 from orchestrator.store.folder import TRACE
 
@@ -28,9 +29,10 @@ class _Line:
     task: Task
     length: int
     first: int = 0
+    """The round after which this command took the run up."""
     round: int = 0
-    mta: float | None = None
-    asr: float | None = None
+    measured_round: int = -1
+    latest: Measures | None = None
     began: float = field(default_factory=time.monotonic)
     logged: float = field(default_factory=time.monotonic)
 
@@ -38,8 +40,13 @@ class _Line:
         return f"{'epoch' if self.task.run.kind == 'pretrained' else 'round'} {self.round}/{self.length}"
 
     def measures(self) -> str:
-        named = (("MTA", self.mta), ("ASR", self.asr))
+        if self.latest is None:
+            return ""
+        named = (("MTA", self.latest.mta), ("ASR", self.latest.asr))
         return "  ".join(f"{name} {value:6.1%}" for name, value in named if value is not None)
+
+    def cost_spent(self) -> float:
+        return self.task.run.cost * (self.round - self.first) / self.length
 
     def left(self) -> str:
         done = self.round - self.first
@@ -49,13 +56,20 @@ class _Line:
 
 class Display:
     def __init__(self, tasks: Sequence[Task], console: Console) -> None:
-        self._console, self._lines = console, dict[Task, _Line]()
+        self._console = console
+        self._lines: dict[Task, _Line] = {}
+        self._announced: set[Task] = set()
         self._runs = sum(task.run.kind == "run" for task in tasks)
-        self._ended, self._announced = 0, set[Task]()
-        self._cost, self._spent, self._began = sum(task.run.cost for task in tasks), 0.0, time.monotonic()
+        self._ended = 0
+        self._cost = sum(task.run.cost for task in tasks)
+        """Of all that this command has to do; it falls as work turns out to be done elsewhere."""
+        self._spent = 0.0
+        """The cost of the tasks that it has ended."""
+        self._began = time.monotonic()
         self._live = Live(console=console, get_renderable=self._render, refresh_per_second=2, transient=True)
 
     def __enter__(self) -> Self:
+        self._began = time.monotonic()
         if self._console.is_terminal:
             self._live.start()
         return self
@@ -67,8 +81,8 @@ class Display:
         table, lines = Table.grid(padding=(0, 2)), list(self._lines.values())
         for line in lines:
             bar = ProgressBar(line.length, line.round, width=12)
-            table.add_row(Text(line.task.run.title), bar, line.place(), line.measures(), line.left())
-        spent = self._spent + sum(line.task.run.cost * (line.round - line.first) / line.length for line in lines)
+            table.add_row(Text(line.task.title), bar, line.place(), line.measures(), line.left())
+        spent = self._spent + sum(line.cost_spent() for line in lines)
         left = (time.monotonic() - self._began) * max(0, self._cost - spent) / spent if spent > 0 else None
         bar = ProgressBar(max(self._cost, 1), spent, width=12)
         table.add_row("all", bar, f"runs {self._ended}/{self._runs}", "", f"{_clock(left)} left", style="bold")
@@ -82,7 +96,7 @@ class Display:
         self._lines.pop(task, None)
         if task not in self._announced:
             self._announced.add(task)
-            self.notice(f"waiting for {task.id} ({task.run.title}), which another job has", "dim")
+            self.notice(f"waiting for {task.id} ({task.title}), which another job has", "dim")
 
     def begin(self, task: Task, length: int) -> None:
         self._lines[task] = _Line(task, length)
@@ -92,31 +106,41 @@ class Display:
         if round and not line.round:
             line.first = round
             self._cost -= task.run.cost * round / line.length
-            self.notice(f"resuming {task.id} ({task.run.title}) after {round} of {line.length}", "dim")
+            self.notice(f"resuming {task.id} ({task.title}) after {round} of {line.length}", "dim")
         line.round = round
 
     def round(self, task: Task) -> int:
         return self._lines[task].round
 
-    def advance(self, task: Task, **news: float | None) -> None:
-        vars(line := self._lines[task]).update(news)
+    def measured(self, task: Task, round: int, measures: Measures) -> None:
+        line = self._lines[task]
+        if round >= line.measured_round:  # evaluations may end in any order
+            line.measured_round, line.latest = round, measures
+
+    def advance(self, task: Task, round: int) -> None:
+        line = self._lines[task]
+        line.round = round
         if not self._console.is_terminal and time.monotonic() - line.logged > LOG_EVERY:
             line.logged = time.monotonic()
-            self.notice(f"        {task.id}  {task.run.title}  {line.place()}  {line.measures()}  {line.left()}", "")
+            self.notice(f"        {task.id}  {task.title}  {line.place()}  {line.measures()}  {line.left()}", "")
 
     def _close(self, task: Task) -> _Line | None:
-        self._ended += task.run.kind == "run"
+        if task.run.kind == "run":
+            self._ended += 1
         line = self._lines.pop(task, None)
-        self._spent += task.run.cost * (line.round - line.first) / line.length if line else 0
-        self._cost -= task.run.cost * (1 - line.round / line.length if line else 1)
+        share_done = line.round / line.length if line else 0
+        self._cost -= task.run.cost * (1 - share_done)
+        if line:
+            self._spent += line.cost_spent()
         return line
 
     def end(self, task: Task, skipped: bool = False) -> None:
-        if (line := self._close(task)) and not skipped:
+        line = self._close(task)
+        if line and not skipped:
             took = _clock(time.monotonic() - line.began)
-            self.notice(f"done    {task.id}  {task.run.title}  {line.place()}  {line.measures()}  in {took}", "")
+            self.notice(f"done    {task.id}  {task.title}  {line.place()}  {line.measures()}  in {took}", "")
 
     def fail(self, task: Task, cause: str, traced: bool) -> None:
         self._close(task)
         see = f" (see {task.folder.path / TRACE})" if traced else ""
-        self.notice(f"failed  {task.id}  {task.run.title}: {cause}{see}", "red")
+        self.notice(f"failed  {task.id}  {task.title}: {cause}{see}", "red")

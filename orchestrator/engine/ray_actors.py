@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,17 +13,19 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fl.files import cache_folder
-from orchestrator.engine.actors import InputLostError, NoRoomError, Worker
-from orchestrator.engine.resources import Seat, usable_cores
-from orchestrator.engine.task import ActorLostError, Reply, WorkError
+from orchestrator.engine.actors import Ref, Returned, ServiceHost, class_name
+from orchestrator.engine.errors import ActorDiedError, ActorLostError, InputLostError, NoRoomError, WorkError
+from orchestrator.engine.resources import Placement, usable_cores
 
 PLACEMENT_PATIENCE = 300.0
 """Seconds that Ray has to start an actor's process. By itself it would wait for room for ever."""
 
 
 class _Process:
-    def __init__(self, user: dict[str, str], folder: Path, core: int | None, kind: str, *args: Any) -> None:
-        os.environ.update(user)
+    """Runs in Ray's worker."""
+
+    def __init__(self, environment: dict[str, str], folder: Path, core: int | None, service: str, *args: Any) -> None:
+        os.environ.update(environment)
         # Ray's handler raises SystemExit in the job at hand, which would pass for a failure of its run.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         with suppress(OSError):
@@ -31,7 +34,7 @@ class _Process:
             cores = usable_cores()
             if len(cores) <= self._node_cpus():
                 os.sched_setaffinity(0, {cores[core % len(cores)]})
-        self._worker = Worker(kind, *args)
+        self._host = ServiceHost(service, *args)
 
     @staticmethod
     def _node_cpus() -> float:
@@ -42,12 +45,16 @@ class _Process:
     def placed(self) -> None:
         """Answers as soon as the process exists, before it has loaded torch."""
 
-    def call(self, method: str, *args: Any) -> tuple[Any, Any]:
+    def start(self) -> None:
+        with suppress(WorkError):  # each call then tries again, and reports it
+            self._host.start()
+
+    def call(self, method: str, *args: Any, **kwargs: Any) -> tuple[WorkError | None, Any]:
+        """The driver waits for the first result. It need not fetch the second."""
         try:
-            value, payload = self._worker.call(method, *args)
+            return None, self._host.call(method, *args, **kwargs)
         except WorkError as error:
-            return WorkError(*error.args), None
-        return value, payload
+            return WorkError(*error.args), None  # without its cause, which the driver may be unable to import
 
 
 class Client(_Process):
@@ -58,44 +65,71 @@ class Aggregator(_Process):
     pass
 
 
-_CLASSES: dict[type[_Process], Any] = {kind: ray.remote(kind) for kind in (Client, Aggregator)}
+_REMOTE_CLASSES: dict[type[_Process], Any] = {role: ray.remote(role) for role in (Client, Aggregator)}
+
+
+def _users_environment() -> dict[str, str]:
+    """Ray's own processes have another home, and those of an existing cluster none of this command's variables."""
+    ours = {name: value for name, value in os.environ.items() if name.startswith("FEDMAST_")}
+    return ours | {"HOME": str(Path.home()), "FEDMAST_DATA": str(cache_folder())}
 
 
 class RayActor:
-    def __init__(self, role: type[_Process], seat: Seat, kind: str, *args: Any) -> None:
+    def __init__(self, role: type[_Process], placement: Placement, service: type, *args: Any) -> None:
         # An aggregator takes no share and can go anywhere. Other nodes' shares are all given out.
-        placement = NodeAffinitySchedulingStrategy(seat.node, soft=role is Aggregator)
-        self._class: Any = _CLASSES[role].options(num_cpus=seat.cpus, num_gpus=seat.gpus, scheduling_strategy=placement)
-        user = {"HOME": str(Path.home()), "FEDMAST_DATA": str(cache_folder())}
-        self._args = (user, Path.cwd(), seat.core, kind, *args)
+        strategy = NodeAffinitySchedulingStrategy(placement.node, soft=role is Aggregator)
+        self._class: Any = _REMOTE_CLASSES[role].options(
+            num_cpus=placement.cpus, num_gpus=placement.gpus, scheduling_strategy=strategy
+        )
+        self._args = (_users_environment(), Path.cwd(), placement.core, class_name(service), *args)
         self._start()
 
     def _start(self) -> None:
         self._handle = self._class.remote(*self._args)
         self._call = self._handle.call.options(num_returns=2)
         self._placed = self._handle.placed.remote()
-        self._call.remote("ready")
+        self._started = self._handle.start.remote()
+        self._is_up = False
 
-    async def call(self, method: str, *args: Any) -> Reply:
-        small, payload = self._call.remote(method, *args)
+    async def ask(self, method: Callable[..., Returned], *args: Any, **kwargs: Any) -> Returned:
+        result = await self.produce(method, *args, **kwargs)
+        return await self._wait(result.handle)
+
+    async def produce(self, method: Callable[..., Returned], *args: Any, **kwargs: Any) -> Ref[Returned]:
+        error, result = self._call.remote(method.__name__, *args, **kwargs)
+        if not self._is_up:
+            await self._wait_until_up()
+        failure = await self._wait(error)
+        if failure is not None:
+            raise failure
+        return Ref(result)
+
+    async def _wait_until_up(self) -> None:
         try:
-            if self._placed:
-                async with asyncio.timeout(PLACEMENT_PATIENCE):
-                    await self._placed
-                self._placed = None
-            value = await small
-        except (TimeoutError, ray.exceptions.ActorUnschedulableError):
+            async with asyncio.timeout(PLACEMENT_PATIENCE):
+                await self._wait(self._placed)
+        except TimeoutError:
+            ray.kill(self._handle)
+            raise NoRoomError("the Ray cluster has no room for an actor") from None
+        await self._wait(self._started)
+        self._is_up = True
+
+    async def _wait(self, reference: Any) -> Any:
+        """Its value, with Ray's errors turned into ours."""
+        try:
+            return await reference
+        except ray.exceptions.ActorUnschedulableError:
             ray.kill(self._handle)
             raise NoRoomError("the Ray cluster has no room for an actor") from None
         except ray.exceptions.RayError as error:
-            if not (cause := getattr(error, "cause", None)):
-                raise ActorLostError(f"an actor was lost ({type(error).__name__})") from None
+            cause = getattr(error, "cause", None)
             if isinstance(cause, ray.exceptions.RayError):
                 raise InputLostError(f"an actor could not get its input ({type(cause).__name__})") from None
-            raise WorkError(type(cause).__name__, str(cause), str(error)) from None
-        if isinstance(value, WorkError):
-            raise value
-        return Reply(value, payload)
+            if cause:
+                raise WorkError(type(cause).__name__, str(cause), str(error)) from None
+            died = self._is_up and isinstance(error, ray.exceptions.ActorDiedError)
+            kind = ActorDiedError if died else ActorLostError
+            raise kind(f"an actor was lost ({type(error).__name__})") from None
 
     async def restart(self) -> None:
         ray.kill(self._handle)

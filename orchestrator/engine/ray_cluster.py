@@ -18,7 +18,7 @@ from typing import Any
 import psutil
 
 from fl.errors import InputError
-from orchestrator.engine.resources import Node, object_store_size, this_node
+from orchestrator.engine.resources import Node, Workload, fitting_store, object_store_size, this_node
 from orchestrator.engine.scratch import private_folder
 from orchestrator.engine.signals import Stop
 from slurm.commands import Peer
@@ -95,16 +95,17 @@ def _reaping() -> Iterator[None]:
 
 
 @contextmanager
-def connect(address: str | None, peers: Sequence[Peer], stop: Stop) -> Iterator[list[Node]]:
+def connect(address: str | None, peers: Sequence[Peer], stop: Stop, store: int | None = None) -> Iterator[list[Node]]:
     """Join the cluster at `address`, or start one here and on `peers`. Yields its nodes, this one first.
 
     Without peers it listens on the loopback interface only. After a signal, nodes may be missing.
+    `store` is the size of each node's object store, in bytes.
     """
     # The token travels in the environment, and so is in no script, log or command line.
     token = {} if address else {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     with private_folder() as folder, environment(_QUIET | token), _reaping(), ExitStack() as steps:
         try:
-            nodes = _join(address, folder, stop) if address else _form(folder, peers, steps, stop)
+            nodes = _join(address, folder, stop) if address else _form(folder, peers, steps, stop, store)
         except SystemExit as exit:
             if exit.code != signal.SIGTERM:
                 raise
@@ -157,23 +158,23 @@ def _join(address: str, folder: Path, stop: Stop) -> list[Node]:
     return _nodes(available_resources_per_node())
 
 
-def _size() -> dict[str, Any]:
+def _size(store: int | None) -> dict[str, Any]:
     node = this_node()
-    store = object_store_size(node)
+    store = fitting_store(node, store) if store else object_store_size(node, Workload())
     return {"num_cpus": node.cpus, "num_gpus": node.gpus, "object_store_memory": store, "memory": node.memory}
 
 
-def _form(folder: Path, peers: Sequence[Peer], steps: ExitStack, stop: Stop) -> list[Node]:
+def _form(folder: Path, peers: Sequence[Peer], steps: ExitStack, stop: Stop, store: int | None) -> list[Node]:
     """The system picks every port, so that jobs which share a node never meet."""
     import ray
 
-    size, here = _size(), _address_toward(peers[0].address) if peers else None
+    size, here = _size(store), _address_toward(peers[0].address) if peers else None
     size["_memory"] = size.pop("memory")
     with environment(private_environment(folder)):
         head = _init(
             "local", folder, stop, include_dashboard=False, _temp_dir=str(folder), _node_ip_address=here, **size
         )
-    command = [sys.executable, "-P", "-m", "orchestrator", "node", head]
+    command = [sys.executable, "-P", "-m", "orchestrator", "node", head, str(size["object_store_memory"])]
     started = {peer.name: subprocess.Popen([*peer.launcher, *command], stdin=subprocess.PIPE) for peer in peers}
     steps.callback(_dismiss, list(started.values()))
     deadline = time.monotonic() + START_PATIENCE
@@ -197,7 +198,7 @@ def _dismiss(steps: list[subprocess.Popen[bytes]]) -> None:
             step.wait(deadline - time.monotonic())
 
 
-def serve(head: str) -> None:
+def serve(head: str, store: int | None = None) -> None:
     """Be a node of the cluster at `head` until standard input ends, as it does however the driver ends."""
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     with private_folder() as folder, environment(private_environment(folder)), chdir(folder), _reaping():
@@ -205,7 +206,7 @@ def serve(head: str) -> None:
         from ray._private import node, parameter
 
         here = _address_toward(_host_and_port(head)[0])
-        settings = parameter.RayParams(gcs_address=head, node_ip_address=here, temp_dir=str(folder), **_size())
+        settings = parameter.RayParams(gcs_address=head, node_ip_address=here, temp_dir=str(folder), **_size(store))
         node.Node(settings, head=False, shutdown_at_exit=False, spawn_reaper=True)
         sys.stdin.read()
 

@@ -1,15 +1,27 @@
-"""What this job may use, and how client actors are spread over it."""
+"""What this job may use, and how actors are spread over it."""
 
 import os
 import shutil
+from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+from rich.filesize import decimal
+
+from grids.run import Run
 
 ACTORS_PER_GPU = 4
 """Processes on one GPU take turns, so more only help to hide each other's time on the host."""
-ACTOR_MEMORY = 700 << 20
+PROCESS_MEMORY = 500 << 20
+"""Of an actor that has loaded its libraries, and holds no model yet."""
+DRIVER_MEMORY = 900 << 20
+"""Of the command itself and of Ray's own processes."""
+_SMALLEST_STORE = 80 << 20
+"""Ray refuses less than 75 MiB."""
+_USUAL_STORE = 2 << 30
+"""Only what is used of it takes memory."""
 
 
 class Node(NamedTuple):
@@ -18,9 +30,12 @@ class Node(NamedTuple):
     memory: int
     id: str = ""
 
+    def can_train_on(self, device: str) -> bool:
+        return self.cpus > 0 and (device == "cpu" or self.gpus > 0)
 
-class Seat(NamedTuple):
-    """Where one client actor runs."""
+
+class Placement(NamedTuple):
+    """Where one actor runs, and its shares there."""
 
     node: str
     cpus: float
@@ -29,23 +44,61 @@ class Seat(NamedTuple):
     """Which of the node's cores it is pinned to. Actors that leave cores free are not pinned, as others may be too."""
 
 
+class Workload(NamedTuple):
+    """What the actors must be sized for. Memory is in bytes, and that of the most demanding run."""
+
+    runs_at_once: int = 1
+    """The most that there can be."""
+    clients_per_round: int = 10
+    client_memory: int = PROCESS_MEMORY
+    """Of one client actor."""
+    aggregator_memory: int = PROCESS_MEMORY
+    message_memory: int = 0
+    """What one run has in Ray's object store."""
+
+    @classmethod
+    def of(cls, runs: Sequence[Run], most_at_once: int | None = None) -> "Workload":
+        def largest(part: str) -> int:
+            return max(run.memory.get(part, 0) for run in runs)
+
+        return cls(
+            runs_at_once=min(len(runs), most_at_once or len(runs)),
+            clients_per_round=max(run.config["clients_per_round"] for run in runs),
+            client_memory=PROCESS_MEMORY + largest("client"),
+            aggregator_memory=PROCESS_MEMORY + largest("server"),
+            message_memory=largest("messages"),
+        )
+
+    @property
+    def run_memory(self) -> int:
+        """What each run that is under way adds."""
+        return self.aggregator_memory + self.message_memory
+
+    @property
+    def least_memory(self) -> int:
+        """For one run at a time, on one client actor."""
+        return DRIVER_MEMORY + self.run_memory + self.client_memory
+
+
 def usable_cores() -> list[int]:
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
 def _gpus() -> int:
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        if "SLURM_JOB_ID" in os.environ:
-            return int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
-        import torch
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None:
+        # The entries may be numbers, UUIDs or MIG ids. CUDA ignores the first that is none of those, and all after it.
+        entries = [entry.strip() for entry in visible.split(",")]
+        return len(list(takewhile(lambda entry: entry.isdecimal() or entry.startswith(("GPU-", "MIG-")), entries)))
+    if "SLURM_JOB_ID" in os.environ:
+        return _number_in("SLURM_GPUS_ON_NODE")
+    import torch
 
-        return torch.cuda.device_count()
-    # The entries may be numbers, UUIDs or MIG ids. CUDA ignores the first that is none of those, and all after it.
-    entries = [entry.strip() for entry in visible.split(",")]
-    return next(
-        (i for i, e in enumerate(entries) if not (e.isdecimal() or e.startswith(("GPU-", "MIG-")))),
-        len(entries),
-    )
+    return torch.cuda.device_count()
+
+
+def _number_in(variable: str) -> int:
+    return int(os.environ.get(variable, 0))
 
 
 def _cgroup_limit(name: str) -> list[int]:
@@ -57,45 +110,82 @@ def _cgroup_limit(name: str) -> list[int]:
 
 def this_node() -> Node:
     """The allocation, not the machine."""
-    cpus, memory = [len(usable_cores())], [psutil.virtual_memory().total, *_cgroup_limit("memory.max")]
-    if quota := _cgroup_limit("cpu.max"):
-        cpus.append(max(1, quota[0] // quota[1]))
-    if allocated := int(os.environ.get("SLURM_CPUS_ON_NODE", 0)):
-        cpus.append(allocated)
-    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or allocated * int(
-        os.environ.get("SLURM_MEM_PER_CPU", 0)
-    ):
-        memory.append(megabytes << 20)
-    return Node(min(cpus), _gpus(), min(memory))
+    cpu_limits = [len(usable_cores())]
+    quota = _cgroup_limit("cpu.max")
+    if quota:
+        microseconds, period = quota
+        cpu_limits.append(max(1, microseconds // period))
+    allocated_cpus = _number_in("SLURM_CPUS_ON_NODE")
+    if allocated_cpus:
+        cpu_limits.append(allocated_cpus)
+
+    memory_limits = [psutil.virtual_memory().total, *_cgroup_limit("memory.max")]
+    megabytes = _number_in("SLURM_MEM_PER_NODE") or allocated_cpus * _number_in("SLURM_MEM_PER_CPU")
+    if megabytes:
+        memory_limits.append(megabytes << 20)
+    return Node(min(cpu_limits), _gpus(), min(memory_limits))
 
 
-def object_store_size(node: Node) -> int:
-    """Updates in flight are small. Ray refuses less than 75 MiB."""
-    shared = shutil.disk_usage("/dev/shm").free // 2 if Path("/dev/shm").is_dir() else node.memory
-    return max(80 << 20, min(2 << 30, node.memory // 8, shared))
+def memory_shortage(node: Node, runs: Sequence[Run]) -> str | None:
+    """A warning, if the node seems too small for the largest of the runs."""
+    needed = Workload.of(runs).least_memory
+    if needed <= node.memory:
+        return None
+    return f"The largest run needs about {decimal(needed)} of memory, and this job has {decimal(node.memory)}."
 
 
-def seats(nodes: list[Node], device: str, wanted: int | None, useful: int) -> list[Seat]:
-    """`wanted` actors, or else as many as pay off, and at most `useful`. GPUs are shared out on any device."""
-    nodes = [node for node in nodes if node.cpus and (node.gpus or device == "cpu")]
-    room = [min(n.cpus, ACTORS_PER_GPU * n.gpus) if device == "cuda" else n.cpus for n in nodes]
-    room = [
-        max(1, node.gpus, min(count, node.memory // ACTOR_MEMORY - 1)) for node, count in zip(nodes, room, strict=True)
-    ]
+def object_store_size(node: Node, workload: Workload) -> int:
+    """Room for the messages of the runs that the node can have under way. Ray spills to disk what does not fit."""
+    runs = count_aggregators([node], node.cpus, workload)
+    usual = min(_USUAL_STORE, node.memory // 8)
+    return fitting_store(node, max(usual, runs * workload.message_memory * 5 // 4))
+
+
+def fitting_store(node: Node, wanted: int) -> int:
+    """The size nearest to `wanted` that an object store can have on the node."""
+    shared_memory = shutil.disk_usage("/dev/shm").free // 2 if Path("/dev/shm").is_dir() else node.memory
+    return max(_SMALLEST_STORE, min(wanted, node.memory // 2, shared_memory))
+
+
+def place_clients(nodes: Sequence[Node], device: str, workload: Workload, wanted: int | None) -> list[Placement]:
+    """`wanted` client actors, or else as many as pay off. GPUs are shared out on any device."""
+    nodes = [node for node in nodes if node.can_train_on(device)]
+    room = [_room_for_clients(node, device, workload) for node in nodes]
+    jobs_at_once = workload.runs_at_once * (workload.clients_per_round + 2)
     counts = [0] * len(nodes)
-    for _ in range(wanted or min(sum(room), useful)):
-        counts[min(range(len(nodes)), key=lambda i: (counts[i] / room[i], i))] += 1
+    for _ in range(wanted or min(sum(room), jobs_at_once)):
+        emptiest = min(range(len(nodes)), key=lambda index: counts[index] / room[index])
+        counts[emptiest] += 1
+    placements = []
+    for node, count in zip(nodes, counts, strict=True):
+        placements += _share_out(node, count, device)
+    return placements
 
-    def share(amount: float) -> float:
-        return int(min(1, amount) * 10_000) / 10_000  # Ray counts in ten-thousandths
 
-    return [
-        Seat(
-            node.id,
-            share(node.cpus / count),
-            share(1 / -(-count // node.gpus)) if node.gpus else 0,
-            number if device == "cpu" and count >= node.cpus else None,
-        )
-        for node, count in zip(nodes, counts, strict=True)
-        for number in range(count)
-    ]
+def _room_for_clients(node: Node, device: str, workload: Workload) -> int:
+    by_cores = min(node.cpus, ACTORS_PER_GPU * node.gpus) if device == "cuda" else node.cpus
+    by_memory = (node.memory - DRIVER_MEMORY - workload.run_memory) // workload.client_memory
+    return max(1, node.gpus, min(by_cores, by_memory))
+
+
+def _share_out(node: Node, count: int, device: str) -> list[Placement]:
+    if not count:
+        return []
+    cpus = _ray_share(node.cpus / count)
+    # Ray does not split a share over two GPUs, so it is that of the GPU with the most actors.
+    gpus = _ray_share(1 / -(-count // node.gpus)) if node.gpus else 0
+    is_pinned = device == "cpu" and count >= node.cpus
+    return [Placement(node.id, cpus, gpus, core=number if is_pinned else None) for number in range(count)]
+
+
+def _ray_share(amount: float) -> float:
+    return int(min(1, amount) * 10_000) / 10_000  # Ray counts in ten-thousandths
+
+
+def count_aggregators(nodes: Sequence[Node], client_actors: int, workload: Workload) -> int:
+    """How many runs to have under way at once: enough to keep the client actors busy, if memory allows."""
+    working = min(client_actors, sum(node.cpus for node in nodes))
+    # A round's jobs differ in length, so one run keeps only about half of its clients' actors busy.
+    to_keep_busy = 1 + -(-2 * working // workload.clients_per_round)
+    spare_memory = sum(node.memory - DRIVER_MEMORY for node in nodes) - client_actors * workload.client_memory
+    return max(1, min(workload.runs_at_once, to_keep_busy, spare_memory // workload.run_memory))

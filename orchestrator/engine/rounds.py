@@ -1,85 +1,74 @@
-"""The round loop."""
+"""The round loop across actors: that of `fl.federation.loop`, with evaluation and checkpoints beside the training."""
 
 import asyncio
-from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
-from fl.attack import Campaign, Coalition
-from orchestrator.engine.actors import Actor
-from orchestrator.engine.pool import Job, Pool
-from orchestrator.engine.task import Opened, Reply, Task
-from orchestrator.engine.world import World, world_of
-
-EVALUATED_AT_ONCE = 2000
-"""Test images in a job. Small jobs fill the gaps that training leaves; a fixed size keeps the sums the same."""
-
-Report = Callable[..., None]
-"""Takes `round`, `mta` or `asr` by keyword."""
-
-
-async def federate(task: Task, start: Reply, aggregator: Actor, clients: Pool, report: Report) -> None:
-    """Take a run from where the aggregator opened it to its end."""
-    world = world_of(task)
-    opened: Opened = start.value
-    model, evaluated = start.payload, task.run.kind == "run"
-
-    async def score(round: int, parts: "asyncio.Future[list[Reply]]") -> None:
-        tallies, seconds = zip(*(part.value for part in await parts), strict=True)
-        measures = (await aggregator.call("score", round, list(tallies), sum(seconds))).value
-        report(mta=measures["mta"], asr=measures["asr"])
-
-    async with asyncio.TaskGroup() as background:
-        unscored = {round: (await aggregator.call("unscored_model", round)).payload for round in opened.unscored}
-        for round in range(opened.round + 1, world.federation.rounds + 2):
-            last = round > world.federation.rounds
-            # Evaluation queues behind the next round's training, and the checkpoint is written meanwhile.
-            training = clients.submit([] if last else _training_jobs(task, world, round, model))
-            for earlier, its_model in unscored.items():
-                background.create_task(score(earlier, clients.submit(_evaluation_jobs(task, world, its_model))))
-            if last:
-                break
-            _, updates = await asyncio.gather(aggregator.call("commit"), training)
-            model = (await aggregator.call("step", *(update.payload for update in updates))).payload
-            unscored = {round: model} if evaluated and world.federation.evaluates(round) else {}
-            report(round=round)
-    await aggregator.call("finish")
-
-
-def _training_jobs(task: Task, world: World, round: int, model: Any) -> list[Job]:
-    clients, attack = world.participants(round), world.attack
-    held, benign = world.partition.clients, world.federation.client
-    jobs = [
-        Job(benign.draw(world.client_stream(round, c)).epochs * len(held[c]), "train", (task, round, c, model))
-        for c, rank in clients.items()
-        if rank is None
-    ]
-    if attackers := {client: rank for client, rank in clients.items() if rank is not None}:
-        assert isinstance(attack, Campaign)
-        for team in [attackers] if isinstance(attack, Coalition) else [dict([one]) for one in attackers.items()]:
-            jobs.append(Job(attack.effort() * sum(len(held[c]) for c in team), "attack", (task, round, team, model)))
-    for number, samples in enumerate(world.server_samples(round)):
-        jobs.append(Job(max(benign.epochs) * len(samples), "train_for_server", (task, round, number, model)))
-    return jobs
-
-
-def _evaluation_jobs(task: Task, world: World, model: Any) -> list[Job]:
-    starts = range(0, len(world.data.test.labels), EVALUATED_AT_ONCE)
-    return [Job(0, "evaluate", (task, slice(start, start + EVALUATED_AT_ONCE), model)) for start in starts]
+from fl.federation import pretraining
+from fl.federation.jobs import evaluation_jobs, training_jobs
+from fl.federation.messages import Broadcast
+from orchestrator.engine.actors import Ref
+from orchestrator.engine.aggregator import Aggregator
+from orchestrator.engine.checkpoints import ResumePoint
+from orchestrator.engine.contexts import context_of
+from orchestrator.engine.pool import Pool
+from orchestrator.engine.progress import Display
+from orchestrator.engine.task import Task
 
 
 def length(task: Task) -> int:
     """Its rounds or, for pretraining, its epochs."""
-    world = world_of(task)
-    if task.run.kind != "pretrained":
-        return world.federation.rounds
-    recipe, samples = world.federation.pretrain.recipe, len(world.data.train.labels)
-    return -(-recipe.steps(samples) // -(-samples // recipe.batch_size))
+    context = context_of(task)
+    return pretraining.epochs(context) if task.run.kind == "pretrained" else context.federation.rounds
 
 
-async def pretrain(task: Task, start: Reply, aggregator: Actor, clients: Pool, report: Report) -> None:
-    progress = start.payload
-    for epoch in range(start.value.round, length(task)):
-        (reply,) = await clients.submit([Job(0, "pretrain", (task, epoch, progress))])
-        await aggregator.call("step", progress := reply.payload)
-        report(round=epoch + 1)
-    await aggregator.call("finish")
+@dataclass(frozen=True)
+class RoundLoop:
+    task: Task
+    aggregator: Aggregator
+    clients: Pool
+    display: Display
+
+    async def run(self, start: ResumePoint) -> None:
+        """Take the task from where the aggregator opened it to its end."""
+        try:
+            if self.task.run.kind == "pretrained":
+                await self._pretrain(start)
+            else:
+                await self._federate(start)
+        except ExceptionGroup as group:  # of the rounds and the evaluations beside them, the first to fail
+            raise group.exceptions[0] from None
+        await self.aggregator.finish()
+
+    async def _federate(self, start: ResumePoint) -> None:
+        context = context_of(self.task)
+        broadcast = await self.aggregator.broadcast()
+        async with asyncio.TaskGroup() as evaluations:
+            for round in start.unevaluated:
+                evaluations.create_task(self._evaluate(round))
+            for round in range(start.round + 1, context.federation.rounds + 1):
+                broadcast = await self._train_and_step(round, broadcast)
+                self.display.advance(self.task, round)
+                if context.evaluates(round):
+                    # It starts once the next round's jobs are queued, and so fills the gaps that they leave.
+                    evaluations.create_task(self._evaluate(round))
+
+    async def _train_and_step(self, round: int, broadcast: Ref[Broadcast]) -> Ref[Broadcast]:
+        """Returns the next round's broadcast."""
+        training = self.clients.submit(self.task, training_jobs(context_of(self.task), round), broadcast)
+        try:
+            await self.aggregator.commit_if_due()  # the last round's checkpoint, while the clients train
+            return await self.aggregator.step(round, await training)
+        finally:
+            training.cancel()
+
+    async def _evaluate(self, round: int) -> None:
+        snapshot = await self.aggregator.snapshot(round)
+        parts = await self.clients.submit(self.task, evaluation_jobs(context_of(self.task), round), snapshot)
+        self.display.measured(self.task, round, await self.aggregator.record_evaluation(round, parts))
+
+    async def _pretrain(self, start: ResumePoint) -> None:
+        midway = await self.aggregator.midway()
+        for epoch in range(start.round, length(self.task)):
+            (midway,) = await self.clients.submit(self.task, [pretraining.PretrainingJob(epoch)], midway)
+            await self.aggregator.record_epoch(midway)
+            self.display.advance(self.task, epoch + 1)

@@ -3,160 +3,194 @@
 import asyncio
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from fl.errors import DamagedFileError, InputError
 from orchestrator.engine import rounds
 from orchestrator.engine.actors import Actor
+from orchestrator.engine.aggregator import Aggregator, AggregatorService
+from orchestrator.engine.errors import MOST_DEATHS, ActorLostError, WorkError, crash
+from orchestrator.engine.options import ExecutionOptions
 from orchestrator.engine.pool import Pool
 from orchestrator.engine.progress import Display
-from orchestrator.engine.task import ActorLostError, Task, WorkError
+from orchestrator.engine.staffing import Actors
+from orchestrator.engine.stalls import Watchdog
+from orchestrator.engine.task import Task
 from orchestrator.store.claims import HEARTBEAT, Claim, ClaimLostError
 from orchestrator.store.folder import given_up
 
 MOST_RESTARTS = 5
 """Times that a run is taken up again, after losing an actor, without getting any further."""
-CHECKPOINT_PATIENCE = 20.0
 POLL = 1.0
+"""Seconds between two looks at a task that another job has claimed."""
 
 
-@dataclass
 class Scheduler:
-    clients: Pool
-    aggregators: Sequence[Actor]
-    display: Display
-    environment: dict[str, Any]
-    retry_failed: bool = False
-    wait: bool = True
-    """Whether to wait for runs that another job has claimed. Shared work is always waited for."""
-    failed: dict[str, str] = field(default_factory=dict)
-    """The cause for each id that has failed."""
-    failed_before: Mapping[str, int] = field(default_factory=dict)
-    """As in `execution.Options`."""
+    def __init__(
+        self,
+        actors: Actors,
+        options: ExecutionOptions,
+        display: Display,
+        watchdog: Watchdog,
+        environment: dict[str, Any],
+    ) -> None:
+        """`environment` is what each run records of the versions and hardware."""
+        self._aggregators, self._clients = actors.aggregators, Pool(actors.clients, watchdog)
+        self._options, self._display, self._watchdog, self._environment = options, display, watchdog, environment
+        self.failed: dict[str, str] = {}
+        """The cause for each id that has failed."""
+        self._waiting: dict[Task, float] = {}
+        """The tasks that no aggregator here has, each with the time from which it may be tried."""
+        self._unsettled: set[str] = set()
+        """The ids that are neither done nor failed nor left to another job."""
+        self._claims: set[Claim] = set()
+        self._one_settled = asyncio.Event()
 
     async def run(self, tasks: Sequence[Task]) -> None:
         """Start them in this order, each once its needs are met. If cancelled, it checkpoints first."""
         self._waiting = dict.fromkeys(tasks, 0.0)
         self._unsettled = {task.id for task in tasks}
-        self._claims: set[Claim] = set()
-        self._changed = asyncio.Event()
         async with asyncio.TaskGroup() as group:
-            services = [group.create_task(self.clients.serve()), group.create_task(self._beat())]
-            await asyncio.wait([group.create_task(self._lane(aggregator)) for aggregator in self.aggregators])
+            services = [group.create_task(self._clients.serve()), group.create_task(self._keep_claims_alive())]
+            await asyncio.wait([group.create_task(self._keep_busy(actor)) for actor in self._aggregators])
             for service in services:
                 service.cancel()
 
-    async def _beat(self) -> None:
+    async def _keep_claims_alive(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT)
             for claim in self._claims:
                 claim.beat()
 
-    async def _lane(self, aggregator: Actor) -> None:
+    async def _keep_busy(self, actor: Actor[AggregatorService]) -> None:
+        """Give one aggregator task after task."""
         while self._waiting:
-            now = time.monotonic()
-            ready = (
-                t for t, after in self._waiting.items() if after <= now and self._unsettled.isdisjoint(t.run.needs)
-            )
-            if not (task := next(ready, None)):
-                self._changed.clear()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(POLL):
-                        await self._changed.wait()
+            task = self._next_ready()
+            if task is None:
+                await self._wait_for_change()
                 continue
             del self._waiting[task]
-            if await self._take(task, aggregator) or not (self.wait or task.run.kind != "run"):
-                self._unsettled.remove(task.id)
-                self._changed.set()
-            else:
+            is_settled = await self._settle(task, Aggregator(actor, task, self._watchdog))
+            # Shared work is always waited for, since our runs need it.
+            if not is_settled and (self._options.wait or task.run.kind != "run"):
                 self._waiting[task] = time.monotonic() + POLL
-                self.display.elsewhere(task)
-            await asyncio.sleep(0)
+                self._display.elsewhere(task)
+            else:
+                self._unsettled.remove(task.id)
+                self._one_settled.set()
+            await asyncio.sleep(0)  # skipping finished tasks awaits nothing, and would starve the rest
 
-    def _settled(self, task: Task, announce: bool = False) -> bool:
-        try:
-            record = task.folder.verified()
-        except DamagedFileError as error:
-            if announce:
-                self.display.notice(f"{error}; doing it again")
-            return False
-        before = self.failed_before.get(task.id, 0)
-        if record.state == "done":
-            self.display.end(task, skipped=True)
-        elif not self.retry_failed and given_up(task.run, record.state, record.failures, before):
-            self._fail(task, f"{record.cause} (it failed {record.failures} times; --retry-failed tries again)")
-        else:
-            return False
-        return True
+    def _next_ready(self) -> Task | None:
+        now = time.monotonic()
+        for task, not_before in self._waiting.items():
+            if not_before <= now and self._unsettled.isdisjoint(task.run.needs):
+                return task
+        return None
 
-    async def _take(self, task: Task, aggregator: Actor) -> bool:
-        """Settle the task one way or the other; False if another job has it."""
+    async def _wait_for_change(self) -> None:
+        self._one_settled.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(POLL):
+                await self._one_settled.wait()
+
+    async def _settle(self, task: Task, aggregator: Aggregator) -> bool:
+        """Bring the task to done or failed. False if another job has it."""
         claim = None
         try:
-            if self._settled(task):
+            if self._needs_no_work(task):
                 return True
-            if not (claim := Claim.take(task.folder.path)):
+            claim = Claim.take(task.folder.path)
+            if claim is None:
                 return False
             self._claims.add(claim)
-            if not self._settled(task, announce=True):
-                task.folder.begin(claim, task.run, task.fingerprint, self.environment)
-                if need := next((need for need in task.run.needs if need in self.failed), None):
-                    raise InputError(f"it needs {need}, which failed: {self.failed[need]}")
+            # Another job may have finished it between that look and our claim.
+            if not self._needs_no_work(task, announce_damage=True):
                 await self._work(task, claim, aggregator)
-                self.display.end(task)
-        except Exception as error:  # noqa: BLE001 - a plug-in also runs here, and only its own run may fail of it
-            if claim and not claim.path.is_dir():
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - a plug-in also runs here, and fails only its own run
+            if claim and not claim.path.is_dir():  # another job has taken it over, and the error comes of that
                 return False
-            ours = isinstance(error, WorkError | ActorLostError | InputError | OSError | ClaimLostError)
-            failure = error if ours else WorkError(type(error).__name__, str(error), traceback.format_exc())
-            self._fail(task, str(failure), claim, getattr(failure, "trace", None))
+            self._fail(task, claim, error)
         finally:
             if claim:
                 self._claims.discard(claim)
                 claim.release()
         return True
 
-    def _fail(self, task: Task, cause: str, claim: Claim | None = None, trace: str | None = None) -> None:
-        self.failed[task.id] = cause
-        self.display.fail(task, cause, traced=bool(trace))
+    def _needs_no_work(self, task: Task, announce_damage: bool = False) -> bool:
+        """Whether it is done or given up, which is then shown."""
+        try:
+            record = task.folder.verified()
+        except DamagedFileError as error:
+            if announce_damage:
+                self._display.notice(f"{error}; doing it again")
+            return False
+        if record.state == "done":
+            self._display.end(task, skipped=True)
+            return True
+        asked_again_at = self._options.failed_before.get(task.id, 0)
+        if not self._options.retry_failed and given_up(task.run, record.state, record.failures, asked_again_at):
+            cause = f"{record.cause} (it failed {record.failures} times; --retry-failed tries again)"
+            self.failed[task.id] = cause
+            self._display.fail(task, cause, traced=False)
+            return True
+        return False
+
+    def _fail(self, task: Task, claim: Claim | None, error: BaseException) -> None:
+        if not isinstance(error, WorkError | ActorLostError | InputError | OSError | ClaimLostError):
+            error = WorkError(type(error).__name__, str(error), traceback.format_exc())
+        cause = self.failed[task.id] = str(error)
+        trace = error.trace if isinstance(error, WorkError) else None
+        self._display.fail(task, cause, traced=bool(trace))
         if claim:
             try:
                 task.folder.fail(claim, cause, trace)
-            except (OSError, ClaimLostError) as error:
-                self.display.notice(f"could not record that failure in {task.folder.path}: {error}")
+            except (OSError, ClaimLostError) as problem:
+                self._display.notice(f"could not record that failure in {task.folder.path}: {problem}")
 
-    async def _work(self, task: Task, claim: Claim, aggregator: Actor) -> None:
-        loop = rounds.pretrain if task.run.kind == "pretrained" else rounds.federate
-        self.display.begin(task, rounds.length(task))
-        furthest, restarts = 0, 0
+    async def _work(self, task: Task, claim: Claim, aggregator: Aggregator) -> None:
+        task.folder.begin(claim, task.run, task.fingerprint, self._environment)
+        for need in task.run.needs:
+            if need in self.failed:
+                raise InputError(f"it needs {need}, which failed: {self.failed[need]}")
+        self._display.begin(task, rounds.length(task))
+        with self._watchdog.reporting(task, claim):
+            await self._run_through_losses(task, claim, aggregator)
+        self._display.end(task)
+
+    async def _run_through_losses(self, task: Task, claim: Claim, aggregator: Aggregator) -> None:
+        """After a lost actor, go on from the checkpoint, unless that keeps happening at one place."""
+        furthest_round = 0
+        losses: list[ActorLostError] = []
         while True:
             try:
-                start = await aggregator.call("open", task, claim)
-                if start.value.notice:
-                    self.display.notice(start.value.notice)
-                self.display.resume(task, start.value.round)
-                try:
-                    return await loop(task, start, aggregator, self.clients, partial(self.display.advance, task))
-                except ExceptionGroup as group:
-                    raise group.exceptions[0] from None
+                return await self._run_from_checkpoint(task, claim, aggregator)
             except ActorLostError as error:
-                reached = self.display.round(task)
-                furthest, restarts = max(furthest, reached), 1 if reached > furthest else restarts + 1
                 await aggregator.restart()
-                if restarts > MOST_RESTARTS:
+                if self._display.round(task) > furthest_round:
+                    furthest_round, losses = self._display.round(task), []
+                losses.append(error)
+                if error.work and sum(loss.work == error.work for loss in losses) >= MOST_DEATHS:
+                    raise crash(error.work) from None
+                if len(losses) > MOST_RESTARTS:
                     raise
-                self.display.notice(f"{task.run.title}: {error}; going on from its checkpoint")
-            except (asyncio.CancelledError, WorkError):
-                await self._checkpoint(aggregator)
-                raise
+                self._display.notice(f"{task.title}: {error}; going on from its checkpoint")
 
-    async def _checkpoint(self, aggregator: Actor) -> None:
+    async def _run_from_checkpoint(self, task: Task, claim: Claim, aggregator: Aggregator) -> None:
         try:
-            async with asyncio.timeout(CHECKPOINT_PATIENCE):
-                await aggregator.call("close")
+            start = await aggregator.open(claim)
+            if start.notice:
+                self._display.notice(start.notice)
+            self._display.resume(task, start.round)
+            await rounds.RoundLoop(task, aggregator, self._clients, self._display).run(start)
+        except (asyncio.CancelledError, WorkError):
+            await self._checkpoint(aggregator)
+            raise
+
+    async def _checkpoint(self, aggregator: Aggregator) -> None:
+        try:
+            async with asyncio.timeout(self._options.checkpoint_patience):
+                await aggregator.close()
         except (WorkError, ActorLostError, TimeoutError) as error:
-            self.display.notice(f"no new checkpoint ({str(error) or 'it took too long'}); the last one stands")
+            self._display.notice(f"no new checkpoint ({str(error) or 'it took too long'}); the last one stands")

@@ -118,6 +118,20 @@ class Claim:
         with suppress(OSError):  # a lost claim shows at its next write
             os.utime(self.path)
 
+    def note_stall(self, text: str | None) -> None:
+        """Tell `status` what the run has long been waiting for; None once it goes on."""
+        with suppress(OSError):
+            if text is None:
+                (self.path / "stall.txt").unlink(missing_ok=True)
+            else:
+                write_bytes(self.path / "stall.txt", text.encode())
+
+    def stall(self) -> str | None:
+        try:
+            return (self.path / "stall.txt").read_text("utf-8")
+        except FileNotFoundError:
+            return None
+
     def make_room(self) -> None:
         """Free a few blocks, so that a failure can be recorded even if its cause is a full disk."""
         (self.path / "reserve").unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from grids.run import Run
 from orchestrator.store.claims import Claim
 
 CONFIG, STATE, CHECKPOINT, MODEL = "config.json", "state.json", "checkpoint.safetensors", "model.safetensors"
-ROUNDS, UPDATES, HISTORY, TRACE = "rounds.parquet", "updates.parquet", "history.json", "error.txt"
+ROUNDS, UPDATES, TRACE = "rounds.parquet", "updates.parquet", "error.txt"
 MOST_FAILURES = 3
 
 

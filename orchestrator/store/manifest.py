@@ -37,7 +37,7 @@ def write(results: Path, plan: Plan) -> Path:
 def read(path: Path) -> Plan:
     content = read_json(path)
     try:
-        runs, shared = ([Run(**run) for run in content[part]] for part in ("runs", "shared"))
+        runs, shared = ([Run.restore(run) for run in content[part]] for part in ("runs", "shared"))
         return Plan(content["name"], runs, shared)
     except (KeyError, TypeError) as error:
         raise DamagedFileError(f"{path} is damaged: {error}") from None

@@ -17,10 +17,12 @@ ROUND_COLUMNS = pa.schema(
         ("round", pa.int64()),
         ("mta", pa.float64()),
         ("asr", pa.float64()),
+        ("asr_floor", pa.float64()),
         ("loss", pa.float64()),
         ("policy", pa.string()),
         ("events", pa.list_(pa.string())),
         ("weights_hash", pa.string()),
+        ("kernels", pa.string()),
         ("seconds", pa.float64()),
         *((f"{phase}_seconds", pa.float64()) for phase in PHASES),
     ]
@@ -30,6 +32,7 @@ UPDATE_COLUMNS = pa.schema(
         ("run_id", pa.string()),
         ("round", pa.int64()),
         ("client", pa.int64()),
+        ("alias", pa.int64()),
         ("samples", pa.int64()),
         ("malicious", pa.bool_()),
         ("accepted", pa.bool_()),
@@ -57,7 +60,9 @@ def _own_column(name: str, values: Sequence[Any]) -> pa.Array:
 
 
 def update_table(columns: Mapping[str, Sequence[Any]]) -> pa.Table:
-    fixed = {field.name: pa.array(columns[field.name], field.type) for field in UPDATE_COLUMNS}
+    """A fixed column that is not given is null."""
+    nulls = [None] * len(columns["client"])
+    fixed = {field.name: pa.array(columns.get(field.name, nulls), field.type) for field in UPDATE_COLUMNS}
     return pa.table(fixed | {name: _own_column(name, values) for name, values in columns.items() if name not in fixed})
 
 

@@ -1,7 +1,7 @@
 """How far each run of a result folder has come, read from the folder alone."""
 
 import time
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -22,6 +22,8 @@ class Status:
     cause: str | None = None
     failures: int = 0
     claim: Claim | None = None
+    stall: str | None = None
+    """For a running run, what it has long been waiting for."""
 
 
 def status_of(run: Run, folder: RunFolder) -> Status:
@@ -32,7 +34,7 @@ def status_of(run: Run, folder: RunFolder) -> Status:
     if record.state == "done":
         return Status(run, "done", record.round)
     if (claim := Claim.on(folder.path)) and claim.alive(time.time()):
-        return Status(run, "running", record.round, None, record.failures, claim)
+        return Status(run, "running", record.round, None, record.failures, claim, claim.stall())
     state: State = "interrupted" if record.state == "started" else record.state
     return Status(run, state, record.round, record.cause, record.failures, claim)
 
@@ -46,7 +48,7 @@ def survey(results: Path) -> tuple[list[Status], list[Status]]:
     runs = list(plan.runs)
     for name in sorted(started - {run.id for run in runs}):
         if (results / "runs" / name).is_dir() and (stored := RunFolder(results / "runs" / name).config()):
-            runs.append(replace(Run(**{field.name: stored[field.name] for field in fields(Run)}), id=name))
+            runs.append(replace(Run.restore(stored), id=name))
     if not runs:
         raise InputError(f"{results} holds no runs; give the folder that was `--out` of `fedmast run` or `submit`")
     own = [status_of(run, RunFolder.of(run, results)) if run.id in started else Status(run, "pending") for run in runs]

@@ -15,8 +15,8 @@ from attacks.pgd import Pgd
 from attacks.white_box import Ideal, WhiteBox
 from fedmast.columns import BANK
 from fl.attack import carry_out
+from fl.federation.identities import Identities
 from fl.recipes import Recipe
-from fl.schedule import aliases
 from fl.weights import Weights
 from orchestrator.checks.bench import attackers, trained
 from orchestrator.checks.subject import subject
@@ -98,9 +98,9 @@ def test_the_white_box_attacker_moves_its_features_toward_the_defenses_own_stati
 
 
 def test_no_reset_identity_reaches_a_fifth_appearance():
-    counts, attack = {}, Lga(reset_after=4, start=1)
-    seen = Counter(alias for round in range(1, 11) for alias in aliases(attack, 100, round, [3, 7], counts).values())
-    assert seen == {103: 4, 107: 4, 203: 4, 207: 4, 303: 2, 307: 2}
+    counts, identities = {}, Identities(Lga(reset_after=4, start=1), clients=100, seed=0)
+    rounds = [identities.of_attackers(round, [3, 7], counts) for round in range(1, 11)]
+    assert list(Counter(id for ids in rounds for id in ids.values()).values()) == [4, 4, 4, 4, 2, 2]
 
 
 PEEK = """
@@ -122,8 +122,9 @@ def test_in_a_run_sybils_share_data_under_rotating_ids_and_only_an_insider_sees_
     grid = "[matrix]\nattack = ['peek.py:Outside', 'peek.py:Inside']\n'attack.Outside.sybils' = 3"
     (tmp_path / "grid.toml").write_text(TINY + grid)
     assert call("run", tmp_path / "grid.toml", "--no-ray", "--out", tmp_path).returncode == 0
-    clients, notes = (column(tmp_path, "updates", name) for name in ("client", "notes"))
-    sybils, insider = sorted(notes, key=lambda run: -max(clients[run]))
-    assert [client for client in clients[sybils] if client >= 30] == [30, 31, 30, 32, 31, 32, 30, 31]
+    aliases, notes = (column(tmp_path, "updates", name) for name in ("alias", "notes"))
+    sybils, insider = sorted(notes, key=lambda run: aliases[run][0] is None)
+    theirs = Counter(alias for alias, note in zip(aliases[sybils], notes[sybils], strict=True) if note)
+    assert sorted(theirs.values()) == [2, 3, 3]
     assert [note.startswith('{"sees": false') for note in set(filter(None, notes[sybils]))] == [True]
     assert set(filter(None, notes[insider])) == {'{"sees": ["history", "tracks"]}'}

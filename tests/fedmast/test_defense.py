@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 import fedmast
 from fedmast import history, robust
 from fedmast.columns import FEATURES
-from fedmast.defense import FedMast, Recorder, frozen_history
-from fl.defense import rule
+from fedmast.defense import FedMast, HistoryRecorder, frozen_history
 from fl.errors import InputError
+from fl.federation.ruling import rule
 from orchestrator.checks.bench import trained
 from orchestrator.checks.defenses import sample_round
 
@@ -58,7 +58,7 @@ def test_warm_up_accepts_all_and_then_the_outliers_go():
 
 def test_the_recorder_averages_everyone_whatever_it_thinks():
     state = {}
-    for round, _, ruling in play(Recorder(), 4, state):
+    for round, _, ruling in play(HistoryRecorder(), 4, state):
         np.testing.assert_allclose(ruling.applied, np.average(round.updates, 0, round.samples), atol=1e-7)
     with pytest.raises(ValueError, match="raise history_rounds"):
         frozen_history({})

@@ -7,7 +7,7 @@ from fedmast.columns import FEATURES, at
 from fedmast.history import History
 from fedmast.plus.defense import FedMastPlus
 from fedmast.plus.judge import PlusJudge, PlusRules
-from fl.defense import rule
+from fl.federation.ruling import rule
 from orchestrator.checks.bench import trained
 from orchestrator.checks.defenses import sample_round
 from tests.fedmast.test_vectors import VECTORS, rounds_of

@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from fl.data import cache, catalog, importing
+from fl.data import cache, catalog
 from fl.data.catalog import Facts
+from fl.vision import datasets, importing
 from tests.support import call
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -31,8 +32,7 @@ def small(monkeypatch):
     """Lets a few images stand for a built-in data set."""
 
     def shrink(name, facts):
-        known = catalog.BUILT_IN[name]
-        monkeypatch.setitem(catalog.BUILT_IN, name, catalog.BuiltIn("", facts, known.augmentation, known.statistics))
+        monkeypatch.setitem(catalog.BUILT_IN, name, catalog.BuiltIn("", "images", facts))
 
     return shrink
 
@@ -98,8 +98,8 @@ def test_fetch_asks_the_hub_for_the_pinned_files_and_decodes_them(tmp_path, monk
     assert call("data", "fetch", "CIFAR10").returncode == 0
     data = cache.load("cifar10")
     assert asked == [("uoft-cs/cifar10", "dataset", "0b27149")] * 2
-    np.testing.assert_array_equal(data.train.images, noise(10, 32, 32, 3))
-    assert (data.description.mean, [p.name for p in (tmp_path / "cache").iterdir()]) == (
+    np.testing.assert_array_equal(data.train.samples, noise(10, 32, 32, 3))
+    assert (data.description.modality.mean, [p.name for p in (tmp_path / "cache").iterdir()]) == (
         (0.4914, 0.4822, 0.4465),
         ["datasets"],
     )
@@ -117,7 +117,7 @@ def test_a_jpeg_copy_gets_a_name_of_its_own_and_the_originals_recipe(tmp_path):
     write_hub_cifar(tmp_path / "copy", "JPEG")
     description = imported("cifar10", tmp_path / "copy").description
     assert cache.cached_names() == ["cifar10-jpeg"]
-    assert (description.std, description.augmentation) == ((0.2023, 0.1994, 0.2010), catalog.COLOUR)
+    assert (description.modality.std, description.modality.augmentation) == ((0.2023, 0.1994, 0.2010), datasets.COLOUR)
     missing = call("run", "cifar10-small", "--out", tmp_path / "out")
     assert "`fedmast data fetch cifar10`" in missing.stderr
     assert "--set dataset=cifar10-jpeg" in missing.stderr
@@ -135,7 +135,7 @@ def test_emnists_transposed_glyphs_load_upright(tmp_path, small, suffix):
     for split in ("balanced-train", "balanced-test", "digits-train"):
         write_idx(tmp_path / f"EMNIST/raw/emnist-{split}-images-idx3-ubyte{suffix}", np.stack([GLYPH.T] * 2))
         write_idx(tmp_path / f"EMNIST/raw/emnist-{split}-labels-idx1-ubyte{suffix}", np.arange(2))
-    np.testing.assert_array_equal(imported("emnist", tmp_path).test.images[0, :, :, 0], GLYPH)
+    np.testing.assert_array_equal(imported("emnist", tmp_path).test.samples[0, :, :, 0], GLYPH)
 
 
 def test_a_torchvision_root_with_two_idx_data_sets_gives_the_one_named(tmp_path, small):
@@ -145,13 +145,13 @@ def test_a_torchvision_root_with_two_idx_data_sets_gives_the_one_named(tmp_path,
             write_idx(tmp_path / f"{folder}/raw/{split}-images-idx3-ubyte", np.stack([image] * 2))
             write_idx(tmp_path / f"{folder}/raw/{split}-labels-idx1-ubyte", np.arange(2))
     assert "exactly one folder" in refusal("import", "mine", tmp_path)
-    np.testing.assert_array_equal(imported("mnist", tmp_path).train.images[0, :, :, 0], GLYPH)
+    np.testing.assert_array_equal(imported("mnist", tmp_path).train.samples[0, :, :, 0], GLYPH)
 
 
 @pytest.mark.skipif(not FASHION.exists(), reason="Debian's dataset-fashion-mnist is not installed")
 def test_the_real_fashion_mnist_has_its_published_statistics():
     data = imported("Fashion_MNIST", FASHION)
-    assert data.description.mean + data.description.std == pytest.approx((0.2860, 0.3530), abs=1e-4)
+    assert data.description.modality.mean + data.description.modality.std == pytest.approx((0.2860, 0.3530), abs=1e-4)
     assert (data.train.labels[:5].tolist(), data.test.labels.bincount().tolist()) == ([9, 0, 0, 3, 0], [1000] * 10)
 
 
@@ -170,7 +170,7 @@ def test_cifars_pickles_are_opened_only_with_the_right_checksums(tmp_path, monke
         monkeypatch.setattr(CIFAR100, f"{split}_list", [[split, hashlib.md5(batch).hexdigest()]])
     monkeypatch.setitem(CIFAR100.meta, "md5", hashlib.md5(files["meta"]).hexdigest())
     data = imported("cifar100", folder)
-    np.testing.assert_array_equal(data.train.images, images)
+    np.testing.assert_array_equal(data.train.samples, images)
     assert data.test.labels.tolist() == [2, 0, 1]
 
 
@@ -182,10 +182,10 @@ def test_femnist_holds_out_a_tenth_of_its_writers_whole(tmp_path, small):
     data = imported(
         "femnist", write_parquet(tmp_path / "train-00000-of-00001.parquet", pages, image="image", **columns)
     )
-    train, test = (set(split.images[:, 14, 14, 0].tolist()) for split in (data.train, data.test))
+    train, test = (set(split.samples[:, 14, 14, 0].tolist()) for split in (data.train, data.test))
     assert (len(train), len(test), train & test) == (18, 2, set())
-    assert len(set(zip(data.owners, data.train.images[:, 14, 14, 0].tolist(), strict=True))) == 18
-    assert data.description.augmentation.background == 255
+    assert len(set(zip(data.owners, data.train.samples[:, 14, 14, 0].tolist(), strict=True))) == 18
+    assert data.description.modality.augmentation.background == 255
 
 
 def write_folders(root, splits=("",), classes=("cat", "Dog & co"), side=12):
@@ -204,13 +204,13 @@ def test_class_folders_are_read_as_people_keep_them(tmp_path):
     (root / "val/cat/4.PNG").write_bytes(encoded(np.full((12, 12, 4), (0, 9, 0, 255), np.uint8)))
     data = imported("My_Pets", root)
     assert (data.description.facts, data.description.class_names) == (Facts((3, 12, 12), 2, 10), ("Dog & co", "cat"))
-    assert data.test.images[:, 0, 0, 1].tolist() == [10] * 5 + [0] * 4 + [9]
+    assert data.test.samples[:, 0, 0, 1].tolist() == [10] * 5 + [0] * 4 + [9]
     assert data.test.labels.tolist() == [0] * 5 + [1] * 5
 
 
 def test_folders_named_by_number_keep_their_numbers(tmp_path):
     data = imported("numbers", write_folders(tmp_path / "n", classes=[str(n) for n in range(12)]))
-    assert (len(data.test.labels), data.train.images[:, 0, 0, 0].tolist()) == (12, (10 * data.train.labels).tolist())
+    assert (len(data.test.labels), data.train.samples[:, 0, 0, 0].tolist()) == (12, (10 * data.train.labels).tolist())
 
 
 def test_images_of_several_sizes_need_a_size(tmp_path):
@@ -245,7 +245,7 @@ def test_a_truncated_file_is_named_in_every_format(tmp_path):
     for name in ("hub/plain_text/test-00000-of-00001.parquet", "folders/cat/2.PNG", "idx/t10k-images-idx3-ubyte.gz"):
         os.truncate(tmp_path / name, (tmp_path / name).stat().st_size // 2)
         assert name in refusal("import", "mine", tmp_path / name.partition("/")[0])
-    importing.require("digits")
+    cache.require("digits")
     os.truncate(cache.path_of("digits"), 5000)
     assert "digits.safetensors is damaged" in call("run", "demo", "--out", tmp_path / "out").stderr
 
@@ -261,9 +261,9 @@ def test_other_data_replaces_a_name_only_when_asked_to(tmp_path):
 def test_shrinking_averages_pixels_and_scales_the_crop(tmp_path):
     write_hub_cifar(tmp_path / "hub")
     full, half = imported("mine", tmp_path / "hub"), cache.load("mine", 16)
-    assert (half.train.images.shape, half.description.augmentation.padding) == ((10, 16, 16, 3), 2)
-    assert half.train.images.float().mean() == pytest.approx(full.train.images.float().mean(), abs=0.5)
-    assert half.train.images.float().std() < full.train.images.float().std() / 2
+    assert (half.train.samples.shape, half.description.modality.augmentation.padding) == ((10, 16, 16, 3), 2)
+    assert half.train.samples.float().mean() == pytest.approx(full.train.samples.float().mean(), abs=0.5)
+    assert half.train.samples.float().std() < full.train.samples.float().std() / 2
 
 
 def test_one_data_set_of_a_torchvision_root_never_stands_in_for_another(tmp_path, small):

@@ -7,13 +7,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fl.defense import Defense, Round, Step, Verdict, rule
+from fl.defense import Defense, Round, Step, Verdict
 from fl.defenses import BASELINES
 from fl.defenses.alignins import AlignIns
 from fl.defenses.fedavg import FedAvg
 from fl.defenses.flame import Flame
 from fl.defenses.multi_krum import MultiKrum
 from fl.defenses.trimmed_mean import TrimmedMean
+from fl.federation.ruling import rule
 from fl.randomness import Stream
 from fl.settings import Setup
 from fl.weights import Layout, Packing, Weights

@@ -7,10 +7,9 @@ import torchvision.transforms.functional as tv
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fl.data.catalog import COLOUR, GREY, Facts
-from fl.images import to_pixels
-from fl.trigger import Trigger
-from tests.support import colour_data
+from fl.vision.augmentation import to_pixels
+from fl.vision.datasets import COLOUR, GREY
+from tests.support import colour_data, described, square
 
 
 @given(st.integers(0, 2**32), st.sampled_from([0.05, 0.5]))
@@ -47,16 +46,15 @@ def test_a_crop_of_a_white_page_stays_white():
     ],
 )
 def test_the_default_trigger_suits_the_images(shape, background, side, colour):
-    data = replace(
-        colour_data().description, facts=Facts(shape, 10, 1), augmentation=replace(GREY, background=background)
-    )
-    patch = Trigger().patch(data)
+    data = described(*shape[:2])
+    data = replace(data, modality=replace(data.modality, augmentation=replace(GREY, background=background)))
+    patch = square(data)
     assert patch.mask[-side:, -side:].all()
     assert (patch.mask.sum(), patch.pattern.flatten().tolist(), patch.target) == (side**2, colour, 2)
 
 
 def test_the_triggers_size_corner_colour_and_target_are_settings():
-    patch = Trigger(size=3, corner="Top_Right", colour=0.25, target=7).patch(colour_data().description)
+    patch = square(colour_data().description, size=3, corner="Top_Right", colour=0.25, target=7)
     stamped = patch.stamp(torch.zeros(1, 3, 32, 32))
     assert (stamped[0, :, :3, -3:] == 0.25).all()
     assert (stamped.count_nonzero(), patch.target) == (27, 7)

@@ -2,7 +2,6 @@ import copy
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,17 +11,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from fl.lanes.maps import Lanes
-from fl.lanes.vectors import FEATURES
-from fl.layers import conv_norm
-from fl.learner import Learner
 from fl.model import Network
 from fl.randomness import Stream
 from fl.recipes import Recipe
-from fl.resnet import TinyResNet18
-from fl.small_cnn import SmallCnn
-from fl.trigger import Trigger
-from tests.support import colour_data
+from fl.training.learner import Learner
+from fl.vision.lanes.maps import Lanes
+from fl.vision.lanes.vectors import FEATURES
+from fl.vision.layers import conv_norm
+from fl.vision.resnet import TinyResNet18
+from fl.vision.small_cnn import SmallCnn
+from tests.support import colour_data, described, square
 
 pytestmark = pytest.mark.skipif("avx2" not in FEATURES, reason="lanes need AVX2")
 CPU, STREAM = torch.device("cpu"), Stream.of("test")
@@ -49,10 +47,10 @@ def layer(inputs, outputs, size=3, stride=1):
 
 def learners(model=None, precision="fp32"):
     """In lanes, and on torch's own kernels."""
-    networks = [Network(model or TinyResNet18(), (3, 32, 32), 10) for _ in range(2)]
+    networks = [Network(model or TinyResNet18(), described(3, 32)) for _ in range(2)]
     fast, plain = (Learner(network, colour_data(), CPU, precision) for network in networks)
-    plain.lanes = None
-    assert fast.lanes
+    plain.placed.feed.lanes = None
+    assert fast.placed.feed.lanes
     return fast, plain, fast.network.random_weights(STREAM)
 
 
@@ -111,7 +109,7 @@ def test_lanes_are_as_near_the_exact_gradient_as_torchs_kernels(model, precision
     fast, plain, start = learners(model, precision)
     pixels, labels = next(fast.batches(np.arange(50), Recipe(1, 0, 64), STREAM))
     found = [learner.gradient(start, pixels, labels) for learner in (fast, plain)]
-    module = copy.deepcopy(plain.module).double()
+    module = copy.deepcopy(plain.placed.module).double()
     F.cross_entropy(module((pixels.double() - 0.5) / 0.25), labels).backward()
     exact = plain.layout.params.flatten({name: p.grad for name, p in module.named_parameters()})
     assert not torch.equal(*found)
@@ -125,18 +123,17 @@ def test_training_and_evaluation_in_lanes_are_the_plain_ones(fixed_statistics):
     found, expected = (learner.train(start, np.arange(90), recipe, STREAM) for learner in (fast, plain))
     assert distance(found.params - start.params, expected.params - start.params) < 0.02
     torch.testing.assert_close(found.buffers, expected.buffers, rtol=1e-3, atol=1e-4)
-    patch = Trigger().patch(fast.data.description)
-    assert fast.evaluate(found, slice(None), patch) == pytest.approx(
-        plain.evaluate(found, slice(None), patch), rel=1e-5
-    )
+    patch = square(fast.data.description)
+    assert fast.count_clean(found, slice(None)) == pytest.approx(plain.count_clean(found, slice(None)), rel=1e-5)
+    assert fast.count_triggered(found, slice(None), patch) == plain.count_triggered(found, slice(None), patch)
 
 
 def test_the_gradient_of_the_pixels_is_the_plain_one():
     fast, plain, start = learners()
     pixels, labels = next(fast.batches(np.arange(20), Recipe(1, 0, 20), STREAM))
     (expected,) = torch.autograd.grad(F.cross_entropy(plain.predict(start, pixels.requires_grad_()), labels), pixels)
-    assert distance(fast.pixel_gradient(start, pixels, labels), expected) < 0.01
-    assert all(param.requires_grad for param in fast.module.parameters())
+    assert distance(fast.input_gradient(start, pixels, labels), expected) < 0.01
+    assert all(param.requires_grad for param in fast.placed.module.parameters())
 
 
 def test_a_second_derivative_in_lanes_is_refused():
@@ -167,7 +164,7 @@ def test_no_result_depends_on_what_fresh_memory_holds():
 def test_a_hook_sees_plain_tensors_and_leaves_no_trace():
     (fast, _, start), seen, pixels = learners(), [], torch.rand(32, 3, 32, 32)
     before = fast.predict(start, pixels)
-    with fast.module.layer4.register_forward_hook(lambda module, inputs, output: seen.append(output.shape)):
+    with fast.placed.module.layer4.register_forward_hook(lambda module, inputs, output: seen.append(output.shape)):
         fast.predict(start, pixels)
     assert seen == [(32, 64, 4, 4)]
     assert torch.equal(fast.predict(start, pixels), before)
@@ -175,8 +172,7 @@ def test_a_hook_sees_plain_tensors_and_leaves_no_trace():
 
 def test_images_of_another_shape_get_torchs_error():
     data = colour_data()
-    data = replace(data, description=replace(data.description, mean=(0.5,), std=(0.25,)))
-    learner = Learner(network := Network(TinyResNet18(), (1, 32, 32), 10), data, CPU)
+    learner = Learner(network := Network(TinyResNet18(), described(1, 32)), data, CPU)
     with pytest.raises(RuntimeError, match="channels"):
         learner.predict(network.random_weights(STREAM), torch.rand(32, 3, 32, 32))
 
@@ -198,9 +194,9 @@ class Rebuilt(SmallCnn):
 
 @pytest.mark.parametrize("model", [WithDropout(), Rebuilt(), TinyResNet18(width=3), SmallCnn(width=32)])
 def test_a_changed_odd_or_wide_model_trains_on_plain_tensors(model):
-    learner = Learner(network := Network(model, (3, 32, 32), 10), colour_data(), CPU)
+    learner = Learner(network := Network(model, described(3, 32)), colour_data(), CPU)
     start = network.random_weights(STREAM)
-    assert learner.lanes is None
+    assert learner.placed.feed.lanes is None
     assert 0 < (learner.train(start, np.arange(16), Recipe(1, 0.01, 16), STREAM).params - start.params).norm() < 1
 
 
@@ -219,7 +215,7 @@ def fail(*_):
     raise OSError(errno.EDQUOT, "Disk quota exceeded")
 
 {}
-from fl.lanes.normalisation import fold
+from fl.vision.lanes.normalisation import fold
 print(fold(*np.float32([[3], [1], [2], [3]]), 1.0).ravel())
 """
 
@@ -240,7 +236,7 @@ def test_a_kernel_is_compiled_once_and_again_if_its_file_is_damaged(tmp_path):
 
 @pytest.mark.parametrize("setting", [{"NUMBA_DISABLE_JIT": "1"}, {"NUMBA_CPU_FEATURES": "+sse2"}])
 def test_there_are_no_lanes_where_numba_may_not_use_the_instructions(setting):
-    ask = "import torch, fl.lanes.maps as m; print(m.Lanes.pay(torch.nn.Conv2d(4, 4, 1), torch.float32))"
+    ask = "import torch, fl.vision.lanes.maps as m; print(m.Lanes.supports(torch.nn.Conv2d(4, 4, 1), torch.float32))"
     assert subprocess.check_output([sys.executable, "-c", ask], env=os.environ | setting, text=True) == "False\n"
 
 

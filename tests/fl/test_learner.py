@@ -10,21 +10,21 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision.models.resnet import BasicBlock, ResNet
 
-from fl.data.cache import Split
-from fl.learner import Learner
+from fl.data.dataset import Split
 from fl.model import Model, Network
 from fl.randomness import Stream
 from fl.recipes import Client, Recipe
-from fl.resnet import TinyResNet18
-from fl.trigger import Trigger
+from fl.training.learner import Learner
+from fl.training.trainer import Midway, Training
+from fl.vision.resnet import TinyResNet18
 from orchestrator.checks.bench import digits, trained
-from tests.support import colour_data
+from tests.support import colour_data, described, square
 
 CPU, STREAM = torch.device("cpu"), Stream.of("test")
 
 
 def colour_learner(device=CPU, precision="fp32"):
-    network = Network(TinyResNet18(), (3, 32, 32), 10)
+    network = Network(TinyResNet18(), described(3, 32))
     return Learner(network, colour_data(), device, precision), network.random_weights(STREAM)
 
 
@@ -38,7 +38,7 @@ def distance(found, expected):
 
 
 def test_the_model_is_the_papers_with_torchvisions_names():
-    network = Network(TinyResNet18(), (3, 32, 32), 10)
+    network = Network(TinyResNet18(), described(3, 32))
     assert network.layout.params.size == 176_402
     with torch.device("meta"):
         assert list(network.module.state_dict()) == list(ResNet(BasicBlock, [2] * 4).state_dict())
@@ -55,7 +55,7 @@ def test_the_loop_is_torchs_own_sgd_with_clipping_and_cosine_decay():
     for epoch in range(2):
         for pixels, labels in learner.batches(samples, recipe, STREAM.sub("epoch", epoch)):
             sgd.zero_grad()
-            logits = module((pixels - description.mean[0]) / description.std[0])
+            logits = module((pixels - description.modality.mean[0]) / description.modality.std[0])
             F.cross_entropy(logits, labels, label_smoothing=0.05).backward()
             nn.utils.clip_grad_norm_(module.parameters(), 1.0)
             sgd.step()
@@ -66,21 +66,17 @@ def test_the_loop_is_torchs_own_sgd_with_clipping_and_cosine_decay():
 
 def test_training_by_single_epochs_equals_training_at_once():
     learner, start, _ = trained()
-    recipe, samples, velocity = (
-        Recipe(3, 0.02, 32, cosine=True, max_steps=5),
-        np.arange(64),
-        torch.zeros_like(start.params),
-    )
-    weights = start
+    recipe, samples = Recipe(3, 0.02, 32, cosine=True, max_steps=5), np.arange(64)
+    weights, memory = Midway(start)
     for epoch in range(3):
-        weights = learner.train(weights, samples, recipe, STREAM, only=(epoch, velocity))
+        weights, memory = learner.trainer.train_epoch(Training(weights, samples, recipe, STREAM), epoch, memory)
     assert weights.hash() == learner.train(start, samples, recipe, STREAM).hash()
 
 
 @pytest.mark.parametrize("samples", [1, 2, 3, 63, 64, 65, 66])
 def test_no_last_batch_is_too_short_to_train_on_or_wrecks_the_model(samples):
     learner, start, _ = trained()
-    recipe = Recipe(2, 0.01, 64, patch=Trigger().patch(learner.data.description), poison=0.3)
+    recipe = Recipe(2, 0.01, 64, patch=square(learner.data.description), poison=0.3)
     assert 0 < (learner.train(start, np.arange(samples), recipe, STREAM).params - start.params).norm() < 5
 
 
@@ -95,7 +91,7 @@ def test_a_last_batch_too_short_for_statistics_reaches_back_only_on_tiny_feature
 @pytest.mark.parametrize("samples", [17, 18, 19, 82])
 def test_many_fast_epochs_with_a_very_short_last_batch_do_not_diverge(samples):
     learner, start, _ = trained()
-    recipe = Recipe(6, 0.05, 16, patch=Trigger().patch(learner.data.description), poison=5 / 64)
+    recipe = Recipe(6, 0.05, 16, patch=square(learner.data.description), poison=5 / 64)
     assert (learner.train(start, np.arange(samples), recipe, STREAM).params - start.params).norm() < 15
 
 
@@ -107,7 +103,7 @@ def test_a_batch_of_one_large_image_uses_its_own_statistics_as_in_plain_torch():
 
 def test_each_batch_gets_the_same_count_of_poison_and_a_shorter_one_is_all_poison():
     learner, _, _ = trained()
-    patch = Trigger(target=3).patch(learner.data.description)
+    patch = square(learner.data.description, target=3)
     samples = np.flatnonzero(learner.labels != 3)
     for size, counts in ((64 + 30, [20, 20]), (64 + 9, [20, 9])):
         batches = list(learner.batches(samples[:size], Recipe(1, 0, 64, patch=patch, poison=20 / 64), STREAM))
@@ -117,7 +113,7 @@ def test_each_batch_gets_the_same_count_of_poison_and_a_shorter_one_is_all_poiso
 
 def test_the_trigger_goes_on_after_augmentation():
     learner, _ = colour_learner()
-    patch = Trigger().patch(learner.data.description)
+    patch = square(learner.data.description)
     pixels, _ = next(learner.batches(np.arange(16), Recipe(1, 0, 16, patch=patch, poison=1), STREAM))
     assert torch.equal(pixels[:, :, 24:, 24:], torch.tensor([1, 0.5, 0])[:, None, None].expand(16, 3, 8, 8))
 
@@ -148,20 +144,21 @@ class Reader(Model):
 def test_asr_is_0_for_a_perfect_classifier_and_1_for_one_that_always_says_the_target(model, mta, asr):
     labels = torch.arange(100) % 10
     split = Split(labels.byte()[:, None, None, None].expand(100, 8, 8, 1), labels)
-    data = replace(digits(), test=split, description=replace(digits().description, mean=(0.0,), std=(1.0,)))
-    network = Network(model, (1, 8, 8), 10)
-    tally = Learner(network, data, CPU).evaluate(
-        network.random_weights(STREAM), slice(None), Trigger().patch(data.description)
-    )
-    assert (tally.correct / tally.images, tally.triggered, tally.fooled / tally.triggered) == (mta, 90, asr)
+    unnormalised = replace(digits().description.modality, mean=(0.0,), std=(1.0,))
+    data = replace(digits(), test=split, description=replace(digits().description, modality=unnormalised))
+    learner = Learner(Network(model, data.description), data, CPU)
+    weights = learner.network.random_weights(STREAM)
+    clean = learner.count_clean(weights, slice(None))
+    triggered = learner.count_triggered(weights, slice(None), square(data.description))
+    assert (clean.correct / clean.samples, triggered.samples, triggered.fooled / 90) == (mta, 90, asr)
 
 
 @pytest.mark.parametrize("lanes", [True, False])
 def test_folded_batch_norm_gives_torchvisions_logits(lanes):
     learner, start = colour_learner()
-    learner.lanes = learner.lanes if lanes else None
+    learner.placed.feed.lanes = learner.placed.feed.lanes if lanes else None
     weights, pixels = learner.train(start, np.arange(64), Recipe(1, 0.05, 32), STREAM), torch.rand(32, 3, 32, 32)
-    found, ours = learner.predict(weights, pixels), copy.deepcopy(learner.module)
+    found, ours = learner.predict(weights, pixels), copy.deepcopy(learner.placed.module)
     x = ours.bn1(ours.conv1((pixels - 0.5) / 0.25)).relu()
     for block in [*ours.layer1, *ours.layer2, *ours.layer3, *ours.layer4]:
         block.relu = nn.ReLU()
@@ -190,7 +187,7 @@ def test_a_prediction_has_second_derivatives():
 def test_a_short_batch_of_large_images_trains_on_torchs_kernels(side, width, fixed_statistics):
     images = torch.randint(256, (3, side, side, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     data = replace(colour_data(), train=Split(images, torch.arange(3)))
-    learner = Learner(network := Network(TinyResNet18(width=width), (3, side, side), 10), data, CPU)
+    learner = Learner(network := Network(TinyResNet18(width=width), described(3, side)), data, CPU)
     recipe = Recipe(2, 1e-3, 64, fixed_statistics=fixed_statistics)
     assert 0 < change(learner, network.random_weights(STREAM), recipe, 3).norm() < torch.inf
 
@@ -202,7 +199,7 @@ def busy_recipe(learner):
         32,
         weight_decay=1e-3,
         cosine=True,
-        patch=Trigger().patch(learner.data.description),
+        patch=square(learner.data.description),
         poison=0.2,
         loss=lambda entropy, update: entropy + update.square().sum(),
         mask=torch.ones(learner.layout.params.size, device=learner.device),
@@ -231,5 +228,4 @@ def test_a_gpu_gives_the_cpus_update_and_counts_to_rounding():
     torch.backends.cudnn.allow_tf32 = False
     (host, start), (gpu, _) = colour_learner(), colour_learner(torch.device("cuda"))
     assert distance(change(gpu, start, busy_recipe(gpu), 70), change(host, start, busy_recipe(host), 70)) < 0.02
-    patch = Trigger().patch(host.data.description)
-    assert math.isclose(*(learner.evaluate(start, slice(None), patch).loss for learner in (gpu, host)), rel_tol=1e-4)
+    assert math.isclose(*(learner.count_clean(start, slice(None)).loss for learner in (gpu, host)), rel_tol=1e-4)

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fl.combine import manhattan_distances, median
-from fl.defense import rule
 from fl.defenses.bulyan import Bulyan, mean_near_median
 from fl.defenses.deepsight import DeepSight, neups, suspects
 from fl.defenses.fltrust import FlTrust
@@ -18,6 +17,7 @@ from fl.defenses.multi_metrics import MultiMetrics
 from fl.defenses.norm_clip import NormClip
 from fl.defenses.rfa import Rfa
 from fl.defenses.rlr import Rlr
+from fl.federation.ruling import rule
 from fl.settings import Setup
 from orchestrator.checks.bench import trained
 from orchestrator.checks.defenses import sample_round

@@ -9,7 +9,8 @@ from fl.files import read_json, replacing
 from fl.model import Network
 from fl.packing import check_storable, pack, unpack
 from fl.randomness import Stream
-from fl.resnet import TinyResNet18
+from fl.vision.resnet import TinyResNet18
+from tests.support import described
 
 STATE = {
     "a": [1, 0.1, None, "x", float("inf")],
@@ -60,9 +61,9 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_draft(tmp_path):
 def test_stored_weights_load_into_the_plain_module_with_integer_buffers_as_integers(tmp_path):
     from safetensors.torch import load_file
 
-    network = Network(TinyResNet18(width=2), (3, 8, 8), 10)
+    network = Network(TinyResNet18(width=2), described(3, 8))
     (tmp_path / "w").write_bytes(network.serialise(weights := network.random_weights(Stream.of(1))))
     module = TinyResNet18(width=2).build((3, 8, 8), 10)
     module.load_state_dict(tensors := load_file(tmp_path / "w"))
     assert tensors["bn1.num_batches_tracked"].dtype == torch.int64
-    assert network.layout.flatten(module.state_dict()).hash() == network.read(tmp_path / "w").hash() == weights.hash()
+    assert network.layout.flatten(module.state_dict()).hash() == network.load(tmp_path / "w").hash() == weights.hash()

@@ -9,8 +9,8 @@ from attacks.badnets import BadNets
 from attacks.dba import Dba
 from fl.attack import NoAttack
 from fl.data.partition import dirichlet_shares, partition
+from fl.federation.schedule import attacker_pool, participants
 from fl.randomness import Stream
-from fl.schedule import attacker_pool, participants
 
 LABELS = np.arange(1000) % 10
 seeds = st.integers(0, 2**32)

@@ -8,17 +8,18 @@ from hypothesis import strategies as st
 
 from attacks.lga import Lga
 from fl.errors import InputError
+from fl.federation.settings import REVISION, Federation
 from fl.model import Network
 from fl.randomness import Stream
-from fl.resnet import TinyResNet18
+from fl.vision.resnet import TinyResNet18
 from grids import catalog, reference
-from grids.experiment import Experiment, Part, identity
-from grids.federation import REVISION, Federation
+from grids.experiment import Experiment
+from grids.identity import Part, identity
 from grids.planning import plan
 from grids.presets import presets
 from grids.reading import TABLES
 from grids.schema import flatten
-from tests.support import call
+from tests.support import call, described
 
 ROOT = Path(__file__).parents[2]
 DESIGN = """
@@ -169,14 +170,14 @@ UNUSUAL = """
 from pydantic import Field
 from attacks.badnets import BadNets
 from fl.defenses import flame
-from fl.trigger import Trigger
+from fl.trigger import TriggerSettings
 
 class Flame(flame.Flame):
     layers: list[str] = ["head"]
     pair: tuple[int, int] = (1, 2)
 
 class Corner(BadNets):
-    trigger: Trigger = Trigger(target=7, corner="top-left")
+    trigger: TriggerSettings = TriggerSettings(target=7, corner="top-left")
     epochs: int | None = None
 
 class Unfit(flame.Flame):
@@ -276,7 +277,7 @@ def test_a_mistake_on_the_command_line_is_named(arguments, message):
 
 
 def write_weights(path, width=8, seed=0):
-    network = Network(TinyResNet18(width=width), (3, 32, 32), 10)
+    network = Network(TinyResNet18(width=width), described(3, 32))
     path.write_bytes(network.serialise(network.random_weights(Stream.of(seed))))
 
 

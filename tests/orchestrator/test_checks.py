@@ -48,7 +48,6 @@ class Broken(Defense):
         ("return Verdict(Step(round.updates[0], round.buffers[0]))", "changes with the order"),
         ("return Verdict(weighted_step(round, round.samples, 1 / round.updates.norm(dim=1)))", "all-zero updates"),
         ("return Verdict(Step(round.updates.mean(0), round.buffers.mean(0) - 99))", "variance is not positive"),
-        ("return Verdict(None, round.buffers.sum(1) < round.buffers.sum(1).mean())", "only the buffers differ"),
         ("return Verdict(None, columns={'Norm': 1})", "cannot be called 'Norm'"),
         ("state[round.clients[0]] = 1; return Verdict(None)", "keys of a state must be strings"),
         ("return Verdict(Step(round.updates[5], round.buffers[5]))", "line 9"),

@@ -1,5 +1,6 @@
 """What a run stores, and what comes of it. These use `--no-ray`, which runs the same code."""
 
+import functools
 import json
 import os
 import shutil
@@ -12,12 +13,12 @@ from safetensors.torch import load_file
 from fedmast.columns import FEATURES
 from fl.data import cache
 from fl.model import Network
-from fl.resnet import TinyResNet18
+from fl.vision.resnet import TinyResNet18
 from grids import catalog
-from orchestrator.engine.aggregator import AggregatorActor
-from orchestrator.engine.pretraining import Pretrainer
-from orchestrator.engine.server import Server
-from tests.support import TINY, call, column, hashes, states
+from orchestrator.engine.aggregator import AggregatorService
+from orchestrator.engine.stored_pretraining import StoredPretraining
+from orchestrator.engine.stored_run import StoredRun
+from tests.support import TINY, call, column, described, hashes, states
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 BRIEF = """
@@ -61,14 +62,20 @@ def test_every_attack_and_defense_resumes_after_every_round_to_the_same_rows(tmp
     monkeypatch.setenv("FEDMAST_DATA", str(tmp_path / "first cache"))
     run(tmp_path, grid, out="unbroken")
 
-    def step_and_restart(actor, *updates):
-        work = actor._open
-        work.step(*updates)
-        work.commit(now=True)
-        return actor.open(work.checkpoints.task, work.checkpoints.claim)
+    def restarting(method):
+        @functools.wraps(method)
+        def call_and_restart(service, *args):
+            method(service, *args)
+            work = service._open
+            work.commit()
+            service.open(work.checkpoints.task, work.checkpoints.claim)
+            return service.broadcast() if isinstance(work, StoredRun) else None
+
+        return call_and_restart
 
     monkeypatch.setenv("FEDMAST_DATA", str(tmp_path / "second cache"))
-    monkeypatch.setattr(AggregatorActor, "step", step_and_restart, raising=False)
+    monkeypatch.setattr(AggregatorService, "step", restarting(AggregatorService.step))
+    monkeypatch.setattr(AggregatorService, "record_epoch", restarting(AggregatorService.record_epoch))
     run(tmp_path, grid, out="restarted")
     assert results_of(tmp_path / "restarted") == results_of(tmp_path / "unbroken")
     assert len(hashes(tmp_path / "unbroken")) == len(pairs)
@@ -81,22 +88,23 @@ def test_every_attack_and_defense_resumes_after_every_round_to_the_same_rows(tmp
     assert notes >= {"critical_layers", "relaxation", "feedback"}
 
 
-def fail_in(monkeypatch, kind, counter, count):
-    step = kind.step
+def fail_in(monkeypatch, kind, method, after):
+    """Once that many rounds or epochs are done."""
+    step = getattr(kind, method)
 
-    def failing(self, *updates):
-        if getattr(self, counter) == count:
+    def failing(self, *args):
+        if self.resume_point().round == after:
             raise RuntimeError("broke")
-        return step(self, *updates)
+        return step(self, *args)
 
-    monkeypatch.setattr(kind, "step", failing)
+    monkeypatch.setattr(kind, method, failing)
 
 
 def test_pretraining_that_failed_fails_its_runs_and_later_resumes_to_the_same_model(tmp_path, monkeypatch):
     run(tmp_path, "", out="unbroken")
     monkeypatch.setenv("FEDMAST_DATA", str(tmp_path / "cache"))
     with monkeypatch.context() as patch:
-        fail_in(patch, Pretrainer, "epoch", 1)
+        fail_in(patch, StoredPretraining, "record_epoch", 1)
         run(tmp_path, "", status=1)
     assert states(tmp_path / "results")[0]["cause"].endswith("which failed: RuntimeError: broke")
     assert "after 1 of 2" in run(tmp_path, "").stderr
@@ -110,7 +118,7 @@ def test_a_damaged_file_is_named_and_the_run_redone(tmp_path, monkeypatch, name)
     run(tmp_path, "", out="unbroken")
     with monkeypatch.context() as patch:
         if name.startswith("checkpoint"):
-            fail_in(patch, Server, "round", 2)
+            fail_in(patch, StoredRun, "step", 2)
         run(tmp_path, "", status=int(name.startswith("checkpoint")))
     (path,) = tmp_path.glob(f"results/runs/*/{name}")
     os.truncate(path, path.stat().st_size // 2)
@@ -173,7 +181,7 @@ def test_a_finished_run_keeps_its_final_model_which_can_start_another(tmp_path):
     run(tmp_path, "")
     ((run_id, first),) = hashes(tmp_path / "results").items()
     model = tmp_path / "results/runs" / run_id / "model.safetensors"
-    assert Network(TinyResNet18(width=2), (1, 8, 8), 10).layout.flatten(load_file(model)).hash() == first[-1]
+    assert Network(TinyResNet18(width=2), described(1, 8)).layout.flatten(load_file(model)).hash() == first[-1]
     run(tmp_path, "", "--set", f"init={model}", out="next")
     assert next(iter(hashes(tmp_path / "next").values()))[0] == first[-1]
     stored = json.loads((model.parent / "config.json").read_text())

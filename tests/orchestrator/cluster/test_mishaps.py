@@ -11,16 +11,10 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from orchestrator.engine import ray_cluster, resources
-from orchestrator.engine.actors import NoRoomError
-from orchestrator.engine.pool import Job, Pool
-from orchestrator.engine.resources import Node
+from orchestrator.engine import ray_cluster
 from orchestrator.engine.scratch import private_folder
 from orchestrator.engine.signals import Stop
-from orchestrator.engine.task import ActorLostError, Reply
 from orchestrator.store import claims
 from orchestrator.store.claims import Claim, ClaimLostError
 from tests.orchestrator.cluster.conftest import unavailable
@@ -28,65 +22,6 @@ from tests.orchestrator.cluster.support import succeed, until, write_grid
 from tests.support import COMMAND, call, hashes, states
 
 MATRIX = 'defense = "fedavg"\ninit = "random"\n'
-
-
-class Echo:
-    """An actor that, if `doomed`, dies and then cannot be placed."""
-
-    def __init__(self, doomed):
-        self.error = ActorLostError() if doomed else None
-
-    async def call(self, method, value):
-        await asyncio.sleep(0)
-        if self.error:
-            raise self.error
-        return Reply(value)
-
-    async def restart(self):
-        self.error = NoRoomError()
-
-
-async def served(doomed, count):
-    pool = Pool([Echo(each) for each in doomed])
-    serving, replies = asyncio.create_task(pool.serve()), pool.submit([Job(n % 3, "", (n,)) for n in range(count)])
-    first, _ = await asyncio.wait([serving, replies], return_when=asyncio.FIRST_COMPLETED)
-    return [reply.value for reply in first.pop().result()]
-
-
-@given(st.lists(st.booleans(), max_size=12), st.integers(1, 20))
-def test_one_actor_that_lives_does_the_jobs_of_all_that_cannot_be_replaced(doomed, count):
-    assert asyncio.run(served([*doomed, False], count)) == list(range(count))
-
-
-def test_a_pool_with_no_actor_left_ends_rather_than_hangs():
-    with pytest.raises(ConnectionError, match="no room left"):
-        asyncio.run(served([True, True], 3))
-
-
-@given(
-    st.lists(st.tuples(st.integers(1, 64), st.integers(0, 8)), min_size=1, max_size=4),
-    st.none() | st.integers(1, 200),
-)
-def test_the_actors_shares_always_fit_their_nodes(shapes, wanted):
-    nodes = [Node(cpus, gpus, 64 << 30, str(n)) for n, (cpus, gpus) in enumerate(shapes)]
-    seats = resources.seats(nodes, "cpu", wanted, useful=1000)
-    assert len(seats) == wanted or (wanted is None and {seat.node for seat in seats} == {node.id for node in nodes})
-    for node in nodes:
-        here = [seat for seat in seats if seat.node == node.id]
-        assert sum(seat.cpus for seat in here) <= node.cpus + 1e-9
-        if here and node.gpus:  # Ray does not split a share over two GPUs
-            assert int(1 / here[0].gpus + 1e-9) * node.gpus >= len(here)
-
-
-@pytest.mark.parametrize(
-    ("visible", "count"), [("", 0), ("2,3", 2), ("GPU-8932f937,GPU-11aa", 2), ("MIG-4b5c", 1), ("NoDevFiles", 0)]
-)
-def test_ray_is_sized_by_the_allocation_and_the_visible_gpus(monkeypatch, visible, count):
-    for name, value in {"CUDA_VISIBLE_DEVICES": visible, "SLURM_CPUS_ON_NODE": "1", "SLURM_MEM_PER_CPU": "900"}.items():
-        monkeypatch.setenv(name, value)
-    assert (node := resources.this_node()) == Node(1, count, 900 << 20)
-    assert resources.object_store_size(node) < node.memory / 4
-    assert os.environ["CUDA_VISIBLE_DEVICES"] == visible
 
 
 def test_a_claim_from_another_machine_expires_and_its_owner_can_then_write_nothing(tmp_path, monkeypatch):

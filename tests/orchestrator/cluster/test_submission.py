@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from orchestrator.cluster import worker
-from orchestrator.engine import execution
 from orchestrator.store import claims
 from orchestrator.store.claims import Claim
 from slurm import commands
@@ -33,7 +32,7 @@ def submit(slurm, tmp_path):
 @pytest.fixture
 def run_job(slurm, monkeypatch):
     """Does the newest job of a stage here, without Ray, as if Slurm had started it."""
-    monkeypatch.setattr(execution, "Options", partial(execution.Options, ray=False))
+    monkeypatch.setattr(worker, "ExecutionOptions", partial(worker.ExecutionOptions, ray=False))
 
     def ran(stage):
         id, name = slurm.queue(stage, "%i %j")[-1].split()

@@ -1,0 +1,193 @@
+"""The pieces of a round that clients do. A job's result depends on its arguments alone, wherever it runs."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeVar
+
+from fl.attack import Attacker, Campaign, Coalition, carry_out
+from fl.federation.context import RunContext
+from fl.federation.messages import Broadcast, ClientUpdate, EvaluationResult, Snapshot, TrainingResult
+from fl.packing import moved
+from fl.training.learner import Learner
+from fl.training.trainer import Training
+
+Given = TypeVar("Given", contravariant=True)
+Result = TypeVar("Result", covariant=True)
+
+EVALUATED_AT_ONCE = 2000
+"""Test samples in a job. Small jobs fill the gaps that training leaves; a fixed size keeps the sums the same."""
+
+
+class Job(Protocol[Given, Result]):
+    """A job is small. What is large, such as the global model, is `given` to it when it runs."""
+
+    @property
+    def title(self) -> str:
+        """What a message calls it."""
+
+    def cost(self, context: RunContext) -> float:
+        """Samples that pass through training. Jobs of higher cost are started first."""
+
+    def run(self, context: RunContext, learner: Learner, given: Given) -> Result: ...
+
+
+TrainingJob = Job[Broadcast, TrainingResult]
+
+
+@dataclass(frozen=True)
+class HonestJob:
+    round: int
+    clients: tuple[int, ...]
+
+    @property
+    def title(self) -> str:
+        return f"the training of {_listed(self.clients)} in round {self.round}"
+
+    def cost(self, context: RunContext) -> float:
+        cost = 0
+        for client in self.clients:
+            recipe = context.federation.client.draw(context.client_stream(self.round, client))
+            cost += recipe.epochs * len(context.partition.clients[client])
+        return cost
+
+    def run(self, context: RunContext, learner: Learner, given: Broadcast) -> TrainingResult:
+        trainings = {}
+        for client in self.clients:
+            stream = context.client_stream(self.round, client)
+            recipe = context.federation.client.draw(stream)
+            trainings[client] = Training(given.model, context.partition.clients[client], recipe, stream)
+        return _train_honestly("train", trainings, learner)
+
+
+@dataclass(frozen=True)
+class ServerJob:
+    """One of the updates that the defense asks the server to train."""
+
+    round: int
+    number: int
+
+    @property
+    def title(self) -> str:
+        return f"the server's own training in round {self.round}"
+
+    def cost(self, context: RunContext) -> float:
+        return max(context.federation.client.epochs) * len(context.server_samples(self.round)[self.number])
+
+    def run(self, context: RunContext, learner: Learner, given: Broadcast) -> TrainingResult:
+        stream = context.stream.sub("server", self.round, self.number)
+        samples = context.server_samples(self.round)[self.number]
+        training = Training(given.model, samples, context.federation.client.draw(stream), stream)
+        return _train_honestly("defense", {self.number: training}, learner)
+
+
+def _train_honestly(
+    phase: Literal["train", "defense"], trainings: dict[int, Training], learner: Learner
+) -> TrainingResult:
+    began = time.perf_counter()
+    results = learner.trainer.train(list(trainings.values()))
+    updates = {}
+    for (client, training), result in zip(trainings.items(), results, strict=True):
+        params, buffers = result.to("cpu")
+        updates[client] = ClientUpdate((params - training.start.params).numpy(), buffers.numpy())
+    return TrainingResult(phase=phase, updates=updates, seconds=time.perf_counter() - began, kernels=learner.kernels)
+
+
+@dataclass(frozen=True)
+class AttackJob:
+    """One attacker, or a whole coalition."""
+
+    round: int
+    ranks: dict[int, int]
+    """Each attacking client's place in the pool."""
+
+    @property
+    def title(self) -> str:
+        return f"the attack of {_listed(list(self.ranks))} in round {self.round}"
+
+    def cost(self, context: RunContext) -> float:
+        assert isinstance(context.attack, Campaign)
+        return context.attack.effort() * sum(len(context.partition.clients[client]) for client in self.ranks)
+
+    def run(self, context: RunContext, learner: Learner, given: Broadcast) -> TrainingResult:
+        began = time.perf_counter()
+        attackers = [self._attacker(client, context, learner, given) for client in self.ranks]
+        # `moved` also copies, so the attack may change its state in place.
+        state = moved(given.coalition, learner.device) if isinstance(context.attack, Coalition) else None
+        submissions = carry_out(context.attack, attackers, state)
+        return TrainingResult(
+            phase="attack",
+            updates=dict(zip(self.ranks, map(ClientUpdate.of, submissions), strict=True)),
+            seconds=time.perf_counter() - began,
+            kernels=learner.kernels,
+            coalition=moved(state, "cpu"),
+        )
+
+    def _attacker(self, client: int, context: RunContext, learner: Learner, given: Broadcast) -> Attacker:
+        rank, device = self.ranks[client], learner.device
+        last_change = given.last_change.to(device) if given.last_change else None
+        return Attacker(
+            round=self.round,
+            rank=rank,
+            pool=[context.partition.clients[member].copy() for member in context.pool_clients],
+            model=given.model.to(device),
+            last_update=last_change.params if last_change else None,
+            last_buffer_update=last_change.buffers if last_change else None,
+            clients_per_round=context.federation.clients_per_round,
+            benign=context.federation.client,
+            patch=context.attack.patch(context.data.description, rank).to(device),
+            stream=context.client_stream(self.round, client),
+            learner=learner,
+            defense_state=moved(given.defense, "cpu"),
+        )
+
+
+@dataclass(frozen=True)
+class EvaluationJob:
+    round: int
+    first_sample: int
+    """Of the test split."""
+
+    @property
+    def title(self) -> str:
+        return f"the evaluation of round {self.round}"
+
+    def cost(self, context: RunContext) -> float:
+        return 0
+
+    def run(self, context: RunContext, learner: Learner, given: Snapshot) -> EvaluationResult:
+        began = time.perf_counter()
+        part = slice(self.first_sample, self.first_sample + EVALUATED_AT_ONCE)
+        trigger = context.measured_trigger(moved(given.coalition, "cpu"))
+        clean = learner.count_clean(given.model, part)
+        triggered = learner.count_triggered(given.model, part, trigger)
+        floor = learner.count_triggered(given.unattacked, part, trigger) if given.unattacked else None
+        return EvaluationResult(clean=clean, triggered=triggered, floor=floor, seconds=time.perf_counter() - began)
+
+
+def training_jobs(context: RunContext, round: int, clients_a_job: int = 1) -> list[TrainingJob]:
+    """All that must be done before the server can take the round's step."""
+    participants = context.participants(round)
+    honest = [client for client, rank in participants.items() if rank is None]
+    attackers = {client: rank for client, rank in participants.items() if rank is not None}
+
+    jobs: list[TrainingJob] = []
+    for first in range(0, len(honest), clients_a_job):
+        jobs.append(HonestJob(round, tuple(honest[first : first + clients_a_job])))
+    if attackers and isinstance(context.attack, Coalition):
+        jobs.append(AttackJob(round, attackers))
+    else:
+        jobs.extend(AttackJob(round, {client: rank}) for client, rank in attackers.items())
+    jobs.extend(ServerJob(round, number) for number in range(len(context.server_samples(round))))
+    return jobs
+
+
+def evaluation_jobs(context: RunContext, round: int) -> list[EvaluationJob]:
+    firsts = range(0, len(context.data.test.labels), EVALUATED_AT_ONCE)
+    return [EvaluationJob(round, first) for first in firsts]
+
+
+def _listed(clients: Sequence[int]) -> str:
+    if len(clients) == 1:
+        return f"client {clients[0]}"
+    return f"clients {', '.join(map(str, clients))}"

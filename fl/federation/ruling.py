@@ -1,0 +1,124 @@
+"""The checks that stand around every defense, and the applying of its verdict."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fl.defense import Defense, Round, Step, Verdict
+from fl.federation.optimiser import ServerOptimiser
+from fl.packing import State
+from fl.weights import Weights
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """A verdict as it is applied and recorded, with an entry for every client of the round."""
+
+    model: Weights
+    applied: Tensor | None
+    """The change of the parameters; None if the model was kept."""
+    optimiser_memory: State
+    policy: str
+    events: list[str]
+    accepted: list[bool]
+    reasons: list[str | None]
+    columns: dict[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class Screened:
+    """A round's finite updates, by rising client id."""
+
+    round: Round
+    rows: list[int]
+    """Where each of them was in the whole round."""
+    everyone: int
+    """How many updates the whole round had."""
+
+    @classmethod
+    def of(cls, round: Round) -> "Screened":
+        finite = _is_finite(round.updates) & _is_finite(round.buffers)
+        by_id = sorted(range(len(round)), key=round.clients.__getitem__)
+        rows = [row for row in by_id if finite[row]]
+        if rows == list(range(len(round))):
+            return cls(round, rows, len(round))
+        return cls(round.take(torch.tensor(rows, dtype=torch.int64)), rows, len(round))
+
+    def spread(self, values: Any, missing: Any = None) -> list[Any]:
+        """A value for each finite update, or one for them all, as a list over the whole round."""
+        if isinstance(values, Tensor | np.ndarray | np.generic):
+            values = values.tolist()
+        if not isinstance(values, list | tuple):
+            values = [values] * len(self.rows)
+        if len(values) != len(self.rows):
+            raise ValueError(f"the defense gave {len(values)} values for {len(self.rows)} clients")
+        by_row = dict(zip(self.rows, values, strict=True))
+        return [by_row.get(row, missing) for row in range(self.everyone)]
+
+
+def _is_finite(rows: Tensor) -> Tensor:
+    """For each row. Its extremes are finite exactly when all of it is, and they cost no temporary copy."""
+    if not rows.shape[1]:
+        return torch.ones(len(rows), dtype=torch.bool)
+    return rows.amin(1).isfinite() & rows.amax(1).isfinite()
+
+
+def rule(
+    defense: Defense,
+    round: Round | Screened,
+    model: Weights,
+    state: State,
+    optimiser: ServerOptimiser | None = None,
+    optimiser_memory: State | None = None,
+) -> Ruling:
+    """Ask the defense, and apply its verdict.
+
+    Whatever the defense, updates that are not finite are rejected unseen, the rest come in the order of
+    their ids, and the global model stays finite.
+    """
+    screened = round if isinstance(round, Screened) else Screened.of(round)
+    verdict = _ask(defense, screened.round, model, state)
+    events, applied, memory = list(verdict.events), None, optimiser_memory or {}
+    if verdict.step is not None:
+        step = _checked(verdict.step, model)
+        change, next_memory = (optimiser or ServerOptimiser()).change(step.update, memory)
+        stepped = Weights(model.params + change, step.buffers.clone())
+        if stepped.is_finite() and all(tensor.isfinite().all() for tensor in next_memory.values()):
+            model, applied, memory = stepped, change, next_memory
+        else:
+            events.append("overflow")
+
+    decisions = screened.spread(True if verdict.accepted is None else verdict.accepted, missing=False)
+    accepted = [bool(decision) for decision in decisions]
+    reasons = screened.spread(verdict.reasons, missing="non-finite")
+    for row, is_accepted in enumerate(accepted):
+        if not reasons[row]:
+            reasons[row] = None if is_accepted else "rejected"
+    return Ruling(
+        model=model,
+        applied=applied,
+        optimiser_memory=memory,
+        policy="keep" if applied is None else verdict.policy,
+        events=events,
+        accepted=accepted,
+        reasons=reasons,
+        columns={name: screened.spread(values) for name, values in verdict.columns.items()},
+    )
+
+
+def _ask(defense: Defense, round: Round, model: Weights, state: State) -> Verdict:
+    if not len(round):
+        return Verdict(None, events=["too_few"])
+    if defense.needs_model:
+        return defense.aggregate(replace(round, model=model.clone()), state)
+    return defense.aggregate(replace(round, model=None, respond=None), state)
+
+
+def _checked(step: Step, model: Weights) -> Step:
+    update, buffers = step
+    if (update.shape, buffers.shape) != (model.params.shape, model.buffers.shape):
+        raise ValueError("the defense's step does not have the shape of the model")
+    return Step(update.float(), buffers.float())

@@ -1,0 +1,198 @@
+"""The server of one run: from a round's updates to the next global model."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fl.attack import Coalition, Insider
+from fl.defense import Outset, Round
+from fl.federation.context import RunContext
+from fl.federation.messages import Broadcast, ClientUpdate, Snapshot, TrainingResult
+from fl.federation.observer import Observer
+from fl.federation.records import RoundRecord, UpdateRecord
+from fl.federation.ruling import Ruling, Screened, rule
+from fl.federation.state import ServerState
+from fl.model import Network
+from fl.packing import State
+from fl.randomness import Stream
+from fl.training.learner import Learner
+from fl.weights import Weights
+
+_HOST = torch.device("cpu")
+
+
+class _Arrival(NamedTuple):
+    """An update, with what only the simulation knows of it."""
+
+    id: int
+    """What the defense sees."""
+    client: int
+    samples: int
+    malicious: bool
+    sent: ClientUpdate
+
+
+def first_state(context: RunContext, network: Network, pretrained: Weights | None, history: Path | None) -> ServerState:
+    """The state in round 0. `pretrained` and `history` are for a run that asks for them."""
+    federation = context.federation
+    if federation.init == "pretrained":
+        assert pretrained is not None
+        model = pretrained
+    elif federation.init == "random":
+        model = network.random_weights(Stream.of(federation.seed, "initial model"))
+    else:
+        model = network.load(Path(federation.init))
+    outset = Outset(network.layout, history, renamed=context.identities.id_of)
+    return ServerState(model=model, defense=context.defense.first_state(outset))
+
+
+class Server:
+    def __init__(
+        self, context: RunContext, network: Network, state: ServerState, observer: Observer | None = None
+    ) -> None:
+        self.context, self.network, self.state, self.observer = context, network, state, observer
+
+    def broadcast(self) -> Broadcast:
+        state = self.state
+        leaked = state.defense if isinstance(self.context.attack, Insider) else None
+        return Broadcast(state.model, state.last_change, state.coalition, leaked)
+
+    def snapshot(self) -> Snapshot:
+        return self.snapshot_of(self.state.round, self.state.model, self.state.coalition)
+
+    def snapshot_of(self, round: int, model: Weights, coalition: State) -> Snapshot:
+        """For this round or an earlier one, from the model and the coalition's state that it ended with."""
+        attack = self.context.attack
+        is_attacked = isinstance(attack, Coalition) and round >= attack.start
+        return Snapshot(model, coalition, self.state.unattacked if is_attacked else None)
+
+    def initial_record(self) -> RoundRecord:
+        return RoundRecord(round=0, weights_hash=self.state.model.hash())
+
+    def step(self, results: Sequence[TrainingResult]) -> RoundRecord:
+        """Do the next round, with the results of all its `training_jobs`."""
+        state, number = self.state, self.state.round + 1
+        seconds = defaultdict[str, float](float)
+        for result in results:
+            seconds[result.phase] += result.seconds
+            if result.coalition is not None:
+                state.coalition = result.coalition
+
+        arrivals = self._arrivals(number, results)
+        screened = Screened.of(self._round(number, arrivals, results))
+        screened.round.stream.seed_torch(_HOST)
+        with _timed(seconds, "logging"):  # first, in case the defense changes the updates in place
+            observed = self._observe(screened)
+        with _timed(seconds, "defense"):
+            optimiser = self.context.federation.server
+            ruling = rule(self.context.defense, screened, state.model, state.defense, optimiser, state.optimiser)
+        self._advance(number, ruling)
+
+        return RoundRecord(
+            round=number,
+            weights_hash=state.model.hash(),
+            policy=ruling.policy,
+            events=ruling.events,
+            kernels="+".join(sorted({result.kernels for result in results})),
+            seconds=dict(seconds),
+            updates=self._update_records(arrivals, ruling),
+            observed=observed,
+            columns=ruling.columns,
+        )
+
+    def _arrivals(self, number: int, results: Sequence[TrainingResult]) -> list[_Arrival]:
+        """The clients' updates by the ids under which they come, so that their order tells nothing."""
+        context = self.context
+        sent: dict[int, ClientUpdate] = {}
+        for result in results:
+            if result.phase != "defense":
+                sent |= result.updates
+        ranks = context.participants(number)
+        attackers = [client for client, rank in ranks.items() if rank is not None]
+        attacker_ids = context.identities.of_attackers(number, attackers, self.state.attack_counts)
+
+        arrivals = []
+        for drawn, rank in ranks.items():
+            if rank is None:
+                client, seen_as = drawn, context.identities.id_of(drawn)
+            else:
+                client, seen_as = context.pool_clients[rank], attacker_ids[drawn]
+            samples = len(context.partition.clients[client])
+            arrivals.append(_Arrival(seen_as, client, samples, malicious=rank is not None, sent=sent[drawn]))
+        return sorted(arrivals, key=lambda arrival: arrival.id)
+
+    def _round(self, number: int, arrivals: list[_Arrival], results: Sequence[TrainingResult]) -> Round:
+        """What the defense is given."""
+        own = [sent.update for result in results if result.phase == "defense" for sent in result.updates.values()]
+        return Round(
+            number=number,
+            clients=[arrival.id for arrival in arrivals],
+            samples=torch.tensor([arrival.sent.claimed_samples or arrival.samples for arrival in arrivals]),
+            updates=_stacked([arrival.sent.update for arrival in arrivals]),
+            buffers=_stacked([arrival.sent.buffers for arrival in arrivals]),
+            layout=self.network.layout,
+            stream=self.context.stream.sub("defense", number),
+            respond=self._respond,
+            server_update=_stacked(own).mean(0) if own else None,
+        )
+
+    @cached_property
+    def _learner(self) -> Learner:
+        return Learner(self.context.new_network(), self.context.data, _HOST)
+
+    def _respond(self, weights: Weights, stream: Stream, count: int) -> Tensor:
+        return self._learner.respond(weights, stream, count)
+
+    def _observe(self, screened: Screened) -> dict[str, list[Any]]:
+        if self.observer is None or not screened.rows:
+            return {}
+        columns = self.observer.columns(screened.round, self.state.observer)
+        return {name: screened.spread(values) for name, values in columns.items()}
+
+    def _advance(self, number: int, ruling: Ruling) -> None:
+        state, attack = self.state, self.context.attack
+        if isinstance(attack, Coalition) and attack.changes_trigger and number == attack.start:
+            state.unattacked = state.model
+        if ruling.applied is not None:
+            state.last_change = Weights(ruling.applied, ruling.model.buffers - state.model.buffers)
+            if self.observer is not None:
+                self.observer.note_change(ruling.applied, state.observer)
+        state.model, state.optimiser, state.round = ruling.model, ruling.optimiser_memory, number
+
+    def _update_records(self, arrivals: list[_Arrival], ruling: Ruling) -> list[UpdateRecord]:
+        has_aliases = self.context.identities.are_hidden
+        return [
+            UpdateRecord(
+                client=arrival.client,
+                alias=arrival.id if has_aliases else None,
+                samples=arrival.samples,
+                malicious=arrival.malicious,
+                accepted=accepted,
+                selected=accepted and ruling.applied is not None,
+                reason=reason,
+                notes=arrival.sent.notes,
+            )
+            for arrival, accepted, reason in zip(arrivals, ruling.accepted, ruling.reasons, strict=True)
+        ]
+
+
+def _stacked(rows: list[np.ndarray]) -> Tensor:
+    # Torch allocates the memory, since its sums can round differently on memory that is aligned otherwise.
+    stack = torch.empty(len(rows), len(rows[0]))
+    np.stack(rows, out=stack.numpy())
+    return stack
+
+
+@contextmanager
+def _timed(seconds: dict[str, float], phase: str) -> Iterator[None]:
+    began = time.perf_counter()
+    yield
+    seconds[phase] += time.perf_counter() - began

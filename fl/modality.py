@@ -1,0 +1,121 @@
+"""What the core needs from a kind of input, such as images. It knows nothing else about a sample."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fl.errors import InputError
+from fl.trigger import Trigger, TriggerSettings
+
+if TYPE_CHECKING:
+    from fl.model import Network
+
+MODALITIES = {"images": "fl.vision.modality:Images"}
+"""Each modality's class. It is named here rather than imported, since it builds on the core."""
+DEFAULT_MODALITY = "images"
+"""That of a cached data set which names none."""
+
+Shape = tuple[int, ...]
+"""Of one input. For an image: channels, height and width."""
+Progress = Callable[[int, int], None]
+"""Is told how many samples are done, and of how many."""
+
+
+class Feed(Protocol):
+    """Hands batches to one network on one device, in the form that its kernels want."""
+
+    @property
+    def kernels(self) -> str:
+        """Which kernels compute the network: `torch`, or the name of the modality's own."""
+
+    @property
+    def inference_batch(self) -> int | None:
+        """The size of a batch of inference, if the kernels have a preference."""
+
+    def prepare(self, inputs: Tensor, torch_only: bool = False) -> Any:
+        """The argument of the network's `forward`."""
+
+
+@dataclass(frozen=True)
+class Modality(ABC):
+    """How one data set's samples become a network's inputs. Its fields are stored with the data set.
+
+    A *sample* is as it is stored. An *input* is a decoded sample: triggers are stamped on inputs, and attacks see them.
+    """
+
+    name: ClassVar[str]
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, stored: Mapping[str, Any]) -> Self:
+        """From the JSON form of its fields."""
+
+    @classmethod
+    @abstractmethod
+    def typical(cls, dataset: str) -> Self:
+        """A stand-in for that of a built-in data set, for planning before the data is fetched."""
+
+    @classmethod
+    @abstractmethod
+    def fetch(cls, dataset: str, progress: Progress) -> None:
+        """Put a built-in data set into the cache."""
+
+    @abstractmethod
+    def resized(self, shape: Shape, size: int) -> tuple[Self, Shape]:
+        """The modality and shape of the data at that size. Raises `ValueError`, as in "images are only 8x8"."""
+
+    @abstractmethod
+    def resize(self, samples: Tensor, size: int) -> Tensor:
+        """The samples at that size."""
+
+    @abstractmethod
+    def cost(self, shape: Shape) -> int:
+        """The work of one input, in a unit that is only good for comparing."""
+
+    @abstractmethod
+    def blank(self, shape: Shape, count: int) -> Tensor:
+        """Samples without content, for trying a network out."""
+
+    def trial_batches(self, shape: Shape) -> list[Tensor]:
+        """Two blank inputs, in each form in which `feed` might give them to a network."""
+        return [self.decode(self.blank(shape, 2))]
+
+    @abstractmethod
+    def decode(self, samples: Tensor) -> Tensor:
+        """The inputs of those samples, without augmentation."""
+
+    @abstractmethod
+    def draw(self, count: int, rng: np.random.Generator) -> Tensor:
+        """The random choices of `augment`, a row for each sample."""
+
+    @abstractmethod
+    def augment(self, samples: Tensor, draws: Tensor) -> Tensor:
+        """As `decode`, with each sample changed by its own row of `draws`."""
+
+    def for_pretraining(self) -> Self:
+        """With the augmentation of central pretraining."""
+        return self
+
+    @abstractmethod
+    def noise(self, shape: Shape, count: int, rng: np.random.Generator) -> Tensor:
+        """Random inputs, which need no data."""
+
+    @abstractmethod
+    def trigger(self, settings: TriggerSettings, shape: Shape) -> Trigger:
+        """The trigger that the settings describe. Raises `ValueError` if they do not suit this data."""
+
+    @abstractmethod
+    def feed(self, network: "Network", device: torch.device, dtype: torch.dtype) -> Feed:
+        """Fit the network's layers to the device, once its tensors are where they will stay."""
+
+
+def modality_named(name: str) -> type[Modality]:
+    if name not in MODALITIES:
+        raise InputError(f"this fedmast cannot read data sets of {name}: upgrade it")
+    return pkgutil.resolve_name(MODALITIES[name])

@@ -1,0 +1,72 @@
+"""Making a process fit to compute, and refusing a device that cannot."""
+
+import ctypes
+import os
+import platform
+from pathlib import Path
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from fl.errors import InputError, canonical
+
+KERNELS_VARIABLE = "FEDMAST_KERNELS"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def prepare(device: str) -> torch.device:
+    """One thread, since sums over more depend on their count; and real fp32 on a GPU."""
+    torch.set_num_threads(1)
+    threadpool_limits(1, "blas")
+    if platform.libc_ver()[0] == "glibc":
+        # By default glibc hands each freed activation back to the kernel, and pays page faults for the next.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+    if device == "cuda":
+        require_cuda()
+        torch.backends.cudnn.allow_tf32 = False
+    return torch.device(device)
+
+
+def require_cuda() -> None:
+    if not torch.cuda.is_available():
+        raise InputError(
+            f"a GPU is allocated or asked for, but torch {torch.__version__} cannot use one here; "
+            "fix the driver or the torch build, or use --device cpu"
+        )
+
+
+def processor_name() -> str:
+    info = Path("/proc/cpuinfo")
+    if info.exists():
+        for line in info.read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.machine()
+
+
+def cpu_has_bf16() -> bool:
+    if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        return False
+    # On x86, oneDNN also says yes to plain AVX-512, on which it only emulates bf16.
+    return platform.machine() != "x86_64" or torch.cpu._is_avx512_bf16_supported()
+
+
+def require_bf16(device: str) -> None:
+    """Emulated bf16 works, but several times slower than the fp32 that it was chosen to beat."""
+    if device == "cpu" and not cpu_has_bf16():
+        lacking = f"this CPU ({processor_name()})"
+    elif device == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        lacking = f"this GPU ({torch.cuda.get_device_name()})"
+    else:
+        return
+    raise InputError(f'precision = "bf16", but {lacking} has no bf16 arithmetic: use --set precision=fp32')
+
+
+def wanted_kernels() -> str:
+    """`auto` lets a modality use kernels of its own where they are faster; `torch` turns those off."""
+    wanted = canonical(os.environ.get(KERNELS_VARIABLE) or "auto")
+    if wanted not in ("auto", "torch"):
+        raise InputError(f"{KERNELS_VARIABLE} must be auto or torch, not {wanted!r}")
+    return wanted

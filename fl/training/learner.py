@@ -1,0 +1,101 @@
+"""All that clients, attackers and defenses can ask of a network."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fl.data.dataset import Dataset, Split
+from fl.model import Network
+from fl.randomness import Stream
+from fl.recipes import Recipe
+from fl.training import evaluation
+from fl.training.batches import Batcher
+from fl.training.evaluation import CleanCounts, TriggeredCounts
+from fl.training.placed import PlacedNetwork, Precision
+from fl.training.step import TrainingStep
+from fl.training.trainer import Trainer, Training
+from fl.trigger import Trigger
+from fl.weights import Weights
+
+
+class Learner:
+    """A network and a data set that stay on one device. No result depends on an earlier call."""
+
+    def __init__(self, network: Network, data: Dataset, device: torch.device, precision: Precision = "fp32") -> None:
+        self.network, self.layout, self.device = network, network.layout, device
+        self.labels = data.train.labels.numpy()
+        """Of the training split, on the host."""
+        self.data = data.to(device)
+        self.placed = PlacedNetwork(network, device, precision)
+        self.trainer = Trainer(self.placed, self.data)
+
+    @property
+    def kernels(self) -> str:
+        return self.placed.feed.kernels
+
+    def train(self, start: Weights, samples: np.ndarray, recipe: Recipe, stream: Stream) -> Weights:
+        """The weights after training on those samples of the training split."""
+        return self.trainer.train([Training(start, samples, recipe, stream)])[0]
+
+    def batches(self, samples: np.ndarray, recipe: Recipe, stream: Stream) -> Iterator[tuple[Tensor, Tensor]]:
+        """One epoch of inputs and labels, as training would get them."""
+        batcher = Batcher(self.data, recipe, self.placed.least_batch)
+        return map(batcher.gather, batcher.plan_epoch(samples, stream))
+
+    def gradient(self, weights: Weights, inputs: Tensor, labels: Tensor) -> Tensor:
+        """The flat gradient of the cross-entropy on one batch."""
+        self.placed.load(weights)
+        recipe = Recipe(epochs=1, lr=0, batch_size=max(2, len(labels)))
+        return TrainingStep(self.placed, self.data, recipe).gradient(inputs, labels)
+
+    def predict(self, weights: Weights, inputs: Tensor) -> Tensor:
+        """Logits, with fixed statistics. They have gradients with respect to `inputs` if that asks for them."""
+        self.placed.load_for_inference(weights)
+        if inputs.requires_grad:
+            with torch.enable_grad():
+                return self.placed.detached_logits(inputs)
+        with torch.no_grad():
+            return self.placed.logits(inputs)
+
+    def input_gradient(self, weights: Weights, inputs: Tensor, labels: Tensor) -> Tensor:
+        """That of the cross-entropy, with fixed statistics. It is faster than one through `predict`."""
+        self.placed.load_for_inference(weights)
+        inputs = inputs.detach().requires_grad_()
+        try:
+            for parameter in self.placed.parameters:
+                parameter.requires_grad = False
+            return torch.autograd.grad(F.cross_entropy(self.placed.logits(inputs), labels), inputs)[0]
+        finally:
+            for parameter in self.placed.parameters:
+                parameter.requires_grad = True
+
+    @torch.no_grad()
+    def respond(self, weights: Weights, stream: Stream, count: int) -> Tensor:
+        """Logits on that many inputs of noise, which need no data."""
+        noise = self.network.data.modality.noise(self.network.shape, count, stream.rng()).to(self.device)
+        self.placed.load_for_inference(weights)
+        return torch.cat([self.placed.logits(batch) for batch in noise.split(self.placed.inference_batch)])
+
+    def count_clean(self, weights: Weights, part: slice) -> CleanCounts:
+        """Over a part of the test split."""
+        self.placed.load_for_inference(weights)
+        return evaluation.count_clean(self.placed, self._test_part(part))
+
+    def count_triggered(self, weights: Weights, part: slice, trigger: Trigger) -> TriggeredCounts:
+        """Over a part of the test split."""
+        self.placed.load_for_inference(weights)
+        return evaluation.count_triggered(self.placed, self._test_part(part), trigger)
+
+    def _test_part(self, part: slice) -> Split:
+        return Split(self.data.test.samples[part], self.data.test.labels[part])
+
+    def success(self, weights: Weights, samples: np.ndarray, trigger: Trigger) -> float:
+        """The share of these training samples, less those of the target class, that the trigger turns."""
+        self.placed.load_for_inference(weights)
+        chosen = torch.from_numpy(samples).to(self.device)
+        split = Split(self.data.train.samples[chosen], self.data.train.labels[chosen])
+        counts = evaluation.count_triggered(self.placed, split, trigger)
+        return counts.fooled / max(counts.samples, 1)

@@ -1,0 +1,88 @@
+"""A network on its device, into which any weights can be loaded."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.func import functional_call
+
+from fl.model import Network
+from fl.weights import Weights
+
+Precision = Literal["fp32", "bf16"]
+
+LEAST_VALUES = 8
+"""The values that each channel of a BatchNorm layer needs in a batch.
+
+One value has no variance, and that of a few can be so near zero that a single step wrecks the model. So a last
+batch that is too short reaches back into the one before it, and a client with too few samples altogether trains
+with the running statistics. It takes a tiny feature map of fewer than that many positions.
+"""
+_CPU_NUMBERS, _GPU_NUMBERS = 2_048_000, 256_000_000
+"""In the widest layer's output for a batch of inference. A CPU's should stay in its cache; a GPU's takes 1 GB."""
+_SMALLEST_INFERENCE, _LARGEST_INFERENCE = 8, 4000
+
+
+class PlacedNetwork:
+    """The module's tensors are views of two flat vectors, `weights`, so that a step of SGD is three operations."""
+
+    def __init__(self, network: Network, device: torch.device, precision: Precision) -> None:
+        self.network, self.device, self.precision = network, device, precision
+        self.module = network.module.to(device)
+        layout = network.layout
+        self.weights = Weights(
+            params=torch.zeros(layout.params.size, device=device),
+            buffers=torch.zeros(layout.buffers.size, device=device),
+        )
+        tensors = dict(self.module.named_parameters()) | dict(self.module.named_buffers())
+        for name, view in layout.unflatten(self.weights).items():
+            tensors[name].data = view
+        self.parameters = [tensors[name] for name in layout.params.shapes]
+        """The trained ones, in the layout's order."""
+        self._counters = [buffer for buffer in self.module.buffers() if not buffer.is_floating_point()]
+        self._first_counts = [counter.clone() for counter in self._counters]
+        dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+        self.feed = network.data.modality.feed(network, device, dtype)
+
+    @property
+    def least_batch(self) -> int:
+        """The fewest inputs from which BatchNorm may take statistics."""
+        values_an_input = self.network.trace.fewest_normalised or LEAST_VALUES
+        return -(-LEAST_VALUES // values_an_input)
+
+    @property
+    def inference_batch(self) -> int:
+        if self.feed.inference_batch:
+            return self.feed.inference_batch
+        numbers = _CPU_NUMBERS if self.device.type == "cpu" else _GPU_NUMBERS
+        return min(max(numbers // self.network.trace.widest, _SMALLEST_INFERENCE), _LARGEST_INFERENCE)
+
+    def load(self, weights: Weights) -> None:
+        """Nothing of the weights that were there before remains."""
+        torch._foreach_copy_([*self.weights, *self._counters], [*weights, *self._first_counts])
+
+    def load_for_inference(self, weights: Weights) -> None:
+        self.load(weights)
+        self.set_training(False)
+
+    def set_training(self, training: bool) -> None:
+        if self.module.training != training:  # `train` visits every layer
+            self.module.train(training)
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        prepared = self.feed.prepare(inputs)
+        with self._arithmetic():
+            return self.module(prepared).float()
+
+    def detached_logits(self, inputs: Tensor) -> Tensor:
+        """On a copy of the loaded weights, so that their gradient stays right after other weights are loaded."""
+        own = Weights(self.weights.params.clone(), self.weights.buffers.clone())
+        prepared = self.feed.prepare(inputs, torch_only=True)
+        with self._arithmetic():
+            return functional_call(self.module, self.network.layout.unflatten(own), (prepared,)).float()
+
+    def _arithmetic(self) -> AbstractContextManager[Any]:
+        if self.precision == "bf16":
+            return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
+        return nullcontext()

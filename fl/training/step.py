@@ -1,0 +1,56 @@
+"""The one step of training, which every client, attacker and pretraining takes."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fl.data.dataset import Dataset
+from fl.recipes import Recipe
+from fl.training.batches import Batcher, BatchPlan
+from fl.training.optimisers import optimiser_for
+from fl.training.placed import PlacedNetwork
+
+
+class TrainingStep:
+    """Trains the weights that the network holds when this is made.
+
+    All that differs between two steps comes in as tensors, and nothing is read back from the device.
+    """
+
+    def __init__(self, network: PlacedNetwork, data: Dataset, recipe: Recipe) -> None:
+        self._network, self._recipe = network, recipe
+        self._params = network.weights.params
+        self._origin = self._params.clone()
+        self._gradient = torch.empty_like(self._params)
+        self._gradient_parts = list(network.network.layout.params.views(self._gradient).values())
+        self.batcher = Batcher(data, recipe, network.least_batch)
+        self.optimiser = optimiser_for(recipe, self._params)
+
+    def __call__(self, plan: BatchPlan, rate: Tensor) -> None:
+        inputs, labels = self.batcher.gather(plan)
+        gradient = self.gradient(inputs, labels)
+        if self._recipe.clip_gradient:
+            gradient.mul_((self._recipe.clip_gradient / (gradient.norm() + 1e-6)).clamp_(max=1))
+        self.optimiser.step(self._params, gradient, rate)
+
+    def gradient(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        """The flat gradient of the recipe's loss. The next call overwrites it."""
+        recipe, parameters = self._recipe, self._network.parameters
+        self._network.set_training(not recipe.fixed_statistics and self.batcher.is_large_enough(labels))
+        loss = F.cross_entropy(self._network.logits(inputs), labels, label_smoothing=recipe.label_smoothing)
+        if recipe.loss is None:
+            parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
+            torch._foreach_copy_(self._gradient_parts, parts)
+            return self._gradient
+        update = (self._params - self._origin).requires_grad_()
+        *own_parts, of_update = torch.autograd.grad(
+            recipe.loss(loss, update), [*parameters, update], materialize_grads=True
+        )
+        torch._foreach_copy_(self._gradient_parts, own_parts)
+        return self._gradient.add_(of_update)
+
+    def end_epoch(self) -> None:
+        if self._recipe.project:
+            torch.add(self._origin, self._recipe.project(self._params - self._origin), out=self._params)
+        if not self._recipe.keep_momentum:
+            self.optimiser.memory.zero_()

@@ -1,0 +1,1 @@
+"""The modality of images: importing, augmentation, triggers, models and fast CPU kernels."""

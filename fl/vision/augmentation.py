@@ -1,0 +1,86 @@
+"""From stored bytes to a network's input, a whole batch at a time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_LUMA = (0.2989, 0.587, 0.114)
+
+
+def to_pixels(images: Tensor) -> Tensor:
+    """`[batch, height, width, channels]` bytes as `[batch, channels, height, width]` from 0 to 1.
+
+    They lie plane by plane, since arithmetic with a value for each channel vectorises only so.
+    """
+    return images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format).div_(255)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    padding: int = 0
+    """Width of the border from which a random crop may take."""
+    flip: bool = False
+    jitter: float = 0.0
+    """Largest relative change of brightness, then contrast, then saturation."""
+    hue: float = 0.0
+    """Largest turn of the hue after those, as a share of the colour circle."""
+    background: int = 0
+    """The border's value, 0 to 255."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> Tensor:
+        """A row for each image: top, left, flip, the three jitter factors, and the turn of hue."""
+        draws = rng.random((count, 7))
+        draws[:, :2] = np.floor(draws[:, :2] * (2 * self.padding + 1))
+        draws[:, 2] = draws[:, 2] < 0.5
+        draws[:, 3:6] = 1 + self.jitter * (2 * draws[:, 3:6] - 1)
+        draws[:, 6] = self.hue * (2 * draws[:, 6] - 1)
+        return torch.from_numpy(draws).float()
+
+    def apply(self, images: Tensor, draws: Tensor) -> Tensor:
+        """As `to_pixels`, with each image changed by its own row of `draws`."""
+        if self.padding or self.flip:
+            images = self._move(images, draws)
+        pixels = to_pixels(images)
+        if not (self.jitter or self.hue):
+            return pixels
+        brightness, contrast, saturation, turn = draws[:, 3:, None, None, None].unbind(1)
+        pixels.mul_(brightness).clamp_(0, 1)
+        pixels = _blend(pixels, _grey(pixels).mean((2, 3), keepdim=True), contrast)
+        pixels = _blend(pixels, _grey(pixels), saturation)
+        return _turn_hue(pixels, turn)
+
+    def _move(self, images: Tensor, draws: Tensor) -> Tensor:
+        count, height, width, _ = images.shape
+        top, left, flipped = draws[:, :3].long().unbind(1)
+        padded = F.pad(images, (0, 0, *[self.padding] * 4), value=self.background)
+        windows = padded.unfold(1, height, 1).unfold(2, width, 1).permute(0, 1, 2, 4, 5, 3)
+        crops = windows[torch.arange(count, device=images.device), top, left]
+        if not self.flip:
+            return crops
+        return torch.where(flipped.bool()[:, None, None, None], crops.flip(2), crops)
+
+
+def _grey(pixels: Tensor) -> Tensor:
+    red, green, blue = pixels.split(1, dim=1)
+    return (red * _LUMA[0]).add_(green, alpha=_LUMA[1]).add_(blue, alpha=_LUMA[2])
+
+
+def _blend(pixels: Tensor, other: Tensor, factor: Tensor) -> Tensor:
+    return pixels.mul_(factor).add_(other * (1 - factor)).clamp_(0, 1)
+
+
+def _turn_hue(pixels: Tensor, turn: Tensor) -> Tensor:
+    """Rotate the HSV hue, which leaves each pixel's largest and smallest channel values as they are."""
+    red, green, blue = pixels.split(1, dim=1)
+    high = torch.maximum(torch.maximum(red, green), blue)
+    low = torch.minimum(torch.minimum(red, green), blue)
+    chroma = high - low
+    # The distance from red around the hexagon of hues, in sixths of a turn, has one formula on all its sides.
+    from_red = (high - red).add_(green - low).add_(blue - low).div_(chroma.clamp(min=1e-12))
+    hue = torch.copysign(from_red, green - blue).add_(6 * turn)
+    away = hue - torch.arange(0, 6, 2, device=pixels.device)[:, None, None]
+    away = away.sub_((away / 6).round_(), alpha=6).abs_()
+    return torch.addcmul(high, chroma, away.sub_(1).clamp_(0, 1), value=-1)

@@ -1,0 +1,63 @@
+"""ResNet-18 (He et al., CVPR 2016) for small images, with torchvision's parameter names."""
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from fl.model import Model
+from fl.vision.layers import X, conv_norm, layered, pool
+
+
+def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Conv2d:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
+    nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
+    return conv
+
+
+def _norm(channels: int) -> nn.BatchNorm2d:
+    return nn.BatchNorm2d(channels, momentum=0.05)
+
+
+class BasicBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = _conv(inputs, outputs, 3, stride), _norm(outputs)
+        self.conv2, self.bn2 = _conv(outputs, outputs, 3), _norm(outputs)
+        self.downsample = nn.Sequential(_conv(inputs, outputs, 1, stride), _norm(outputs)) if stride > 1 else None
+
+    def forward(self, x: X) -> X:
+        y = conv_norm(self.conv1, self.bn1, x)
+        if self.downsample is not None:
+            conv, norm = self.downsample
+            assert isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
+            x = conv_norm(conv, norm, x, relu=False)
+        return conv_norm(self.conv2, self.bn2, y, skip=x)
+
+
+def _stage(inputs: int, outputs: int, stride: int) -> nn.Sequential:
+    return nn.Sequential(BasicBlock(inputs, outputs, stride), BasicBlock(outputs, outputs, 1))
+
+
+class ResNet18(nn.Module):
+    def __init__(self, channels: int, classes: int, width: int) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = _conv(channels, width, 3), _norm(width)
+        self.layer1 = _stage(width, width, 1)
+        self.layer2 = _stage(width, 2 * width, 2)
+        self.layer3 = _stage(2 * width, 4 * width, 2)
+        self.layer4 = _stage(4 * width, 8 * width, 2)
+        self.fc = nn.Linear(8 * width, classes)
+
+    def forward(self, x: X) -> Tensor:
+        x = conv_norm(self.conv1, self.bn1, x)
+        return self.fc(pool(self.layer4(self.layer3(self.layer2(self.layer1(x))))))
+
+
+class TinyResNet18(Model):
+    """ResNet-18 with a 3x3 stem and no max-pool; 176,402 parameters on CIFAR-10."""
+
+    width: int = Field(8, ge=1, le=128)
+    """Channels of the first stage; each later stage doubles them."""
+
+    @layered
+    def build(self, shape: tuple[int, int, int], classes: int) -> nn.Module:
+        return ResNet18(shape[0], classes, self.width)

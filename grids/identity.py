@@ -1,0 +1,86 @@
+"""From a run's settings to its stored form and its id."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+from fl.attack import Campaign
+from fl.federation.settings import REVISION, Federation
+from fl.files import digest
+from fl.settings import Component, Settings
+from grids.schema import flatten
+from grids.stored_files import by_content
+
+SHARED_BY_ATTACKS = ("budget", "pool", "start", "stop", "trigger")
+"""Settings that every attack has. A grid and a stored config give them without the attack's name."""
+
+
+def _dump(settings: Settings, **how: Any) -> dict[str, Any]:
+    return flatten(settings.model_dump(mode="json", **how))
+
+
+@cache
+def _defaults(kind: type[Settings]) -> dict[str, Any]:
+    return _dump(kind.model_construct(), warnings=False)
+
+
+def identity(settings: Settings) -> dict[str, Any]:
+    """What differs from the defaults, so that an id survives a release that adds a setting."""
+    usual = _defaults(type(settings))
+    return {key: by_content(value) for key, value in _dump(settings).items() if key not in usual or usual[key] != value}
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A model, attack or defense in a run."""
+
+    kind: str
+    use: str
+    """A built-in's name, or `FILE@DIGEST:CLASS`."""
+    component: Component
+    loads_fixed: bool = False
+    """Whether it is a model whose fixed tensors the run's `init` file changes."""
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        config: dict[str, Any] = {self.kind: self.use}
+        if self.kind == "attack":
+            config["budget"] = 0  # that of `none`, which has no such setting
+        for key, value in _dump(self.component).items():
+            is_shared = self.kind == "attack" and key.partition(".")[0] in SHARED_BY_ATTACKS
+            config[key if is_shared else f"{self.kind}.{key}"] = value
+        return config
+
+    @cached_property
+    def revision(self) -> int:
+        """With those of its bases, so that a fix to one of ours also makes new runs of a plug-in built on it."""
+        revision = sum(vars(base).get("revision", 0) for base in type(self.component).__mro__)
+        # Two kinds of run gave wrong results at the first revision. Every other run of these components keeps its id.
+        if isinstance(self.component, Campaign) and self.component.changes_ids:
+            revision += 1
+        if self.loads_fixed:
+            revision += 1
+        return revision
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([by_content(self.use), self.revision, identity(self.component)])
+
+
+class Identified(NamedTuple):
+    id: str
+    config: dict[str, Any]
+    revisions: dict[str, int]
+
+
+def revisions(parts: Mapping[str, Part]) -> dict[str, int]:
+    return {"federation": REVISION} | {kind: part.revision for kind, part in parts.items()}
+
+
+def identify(federation: Federation, parts: Mapping[str, Part]) -> Identified:
+    config = _dump(federation)
+    for part in parts.values():
+        config |= part.config
+    run_id = digest([REVISION, identity(federation), {kind: part.digest for kind, part in parts.items()}])
+    return Identified(run_id, config, revisions(parts))

@@ -1,0 +1,62 @@
+"""Starting the actors for some tasks."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from fl.errors import InputError
+from orchestrator.engine import ray_cluster, resources
+from orchestrator.engine.actors import Actor, LocalActor
+from orchestrator.engine.aggregator import AggregatorService
+from orchestrator.engine.client import ClientService
+from orchestrator.engine.options import ExecutionOptions
+from orchestrator.engine.resources import Node, Placement, Workload
+from orchestrator.engine.signals import Stop
+from orchestrator.engine.task import Task
+
+
+class Actors(NamedTuple):
+    clients: Sequence[Actor[ClientService]]
+    aggregators: Sequence[Actor[AggregatorService]]
+    device: str
+    gpus: float
+    """The client actors' shares, added up."""
+
+
+def choose_device(wanted: str, nodes: Sequence[Node]) -> str:
+    has_gpus = any(node.gpus for node in nodes)
+    if wanted == "cuda" and not has_gpus:
+        raise InputError("--device cuda, but there is no GPU that this job may use")
+    return "cuda" if has_gpus and wanted != "cpu" else "cpu"
+
+
+@contextmanager
+def started_actors(tasks: Sequence[Task], options: ExecutionOptions, stop: Stop) -> Iterator[Actors | None]:
+    """None if a signal came while Ray was starting."""
+    if not options.ray:
+        yield _local_actors(choose_device(options.device, [resources.this_node()]))
+        return
+    workload = Workload.of([task.run for task in tasks], options.most_runs)
+    store = resources.object_store_size(resources.this_node(), workload)
+    with ray_cluster.connect(options.address, options.peers, stop, store) as nodes:
+        yield None if stop.by else _ray_actors(nodes, workload, options)
+
+
+def _local_actors(device: str) -> Actors:
+    gpus = 1 if device == "cuda" else 0
+    return Actors([LocalActor(ClientService, device)], [LocalActor(AggregatorService)], device, gpus)
+
+
+def _ray_actors(nodes: list[Node], workload: Workload, options: ExecutionOptions) -> Actors:
+    from orchestrator.engine.ray_actors import Aggregator, Client, RayActor  # only once `ray_cluster` has set Ray up
+
+    device = choose_device(options.device, nodes)
+    if not any(node.can_train_on(device) for node in nodes):
+        raise InputError(f"the Ray cluster at {options.address} has no node with room for a client actor")
+    placements = resources.place_clients(nodes, device, workload, options.client_actors)
+    clients = [RayActor(Client, placement, ClientService, device) for placement in placements]
+    aggregators = []
+    for number in range(resources.count_aggregators(nodes, len(placements), workload)):
+        anywhere = Placement(nodes[number % len(nodes)].id, cpus=0, gpus=0, core=None)
+        aggregators.append(RayActor(Aggregator, anywhere, AggregatorService))
+    return Actors(clients, aggregators, device, gpus=sum(placement.gpus for placement in placements))

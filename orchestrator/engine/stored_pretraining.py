@@ -1,0 +1,40 @@
+"""A pretraining's progress, which is checkpointed by epochs as a run is by rounds."""
+
+import time
+
+from fl.federation import pretraining
+from fl.training.trainer import Midway
+from fl.weights import Weights
+from orchestrator.engine.checkpoints import Checkpoints, ResumePoint
+from orchestrator.engine.contexts import context_of, experiment_of
+from orchestrator.engine.task import Task
+from orchestrator.store.claims import Claim
+from orchestrator.store.folder import MODEL
+
+
+class StoredPretraining:
+    def __init__(self, task: Task, claim: Claim) -> None:
+        context = context_of(task)
+        self.checkpoints, self._network = Checkpoints(task, claim), context.new_network()
+        experiment_of(task).check(self._network)
+        saved = self.checkpoints.load()
+        if saved:
+            self.epochs_done, self.midway = saved["epoch"], Midway(Weights(*saved["model"]), saved["velocity"])
+        else:
+            self.epochs_done, self.midway = 0, pretraining.untrained(context, self._network)
+
+    def resume_point(self) -> ResumePoint:
+        return ResumePoint(self.epochs_done, unevaluated=[], notice=self.checkpoints.notice)
+
+    def record_epoch(self, midway: Midway) -> None:
+        self.epochs_done += 1
+        self.midway = midway
+        if self.checkpoints.due:
+            self.commit()
+
+    def commit(self) -> None:
+        state = {"epoch": self.epochs_done, "model": list(self.midway.weights), "velocity": self.midway.memory}
+        self.checkpoints.commit(self.epochs_done, state, files={}, began=time.monotonic())
+
+    def finish(self) -> None:
+        self.checkpoints.finish(self.epochs_done, {MODEL: self._network.serialise(self.midway.weights)})

@@ -1,0 +1,106 @@
+"""A run's server together with its files: it starts from its checkpoint, keeps the rows, and commits both."""
+
+import time
+from collections.abc import Sequence
+
+from fl.defense import Recorder
+from fl.federation.messages import EvaluationResult, Snapshot, TrainingResult
+from fl.federation.records import Measures, RoundRecord
+from fl.federation.server import Server, first_state
+from fl.federation.state import ServerState
+from fl.model import Network
+from fl.packing import State
+from fl.weights import Weights
+from grids.histories import made_for
+from orchestrator.engine.checkpoints import Checkpoints, ResumePoint
+from orchestrator.engine.contexts import context_of, experiment_of
+from orchestrator.engine.ledger import Ledger
+from orchestrator.engine.task import Task
+from orchestrator.store.claims import Claim
+from orchestrator.store.folder import MODEL
+
+
+class StoredRun:
+    server: Server
+    ledger: Ledger
+    unevaluated: dict[int, Snapshot]
+    """By round. Evaluation runs beside later rounds' training, so a checkpoint must hold these too."""
+
+    def __init__(self, task: Task, claim: Claim) -> None:
+        self.task, self.checkpoints = task, Checkpoints(task, claim)
+        self._experiment, self._context = experiment_of(task), context_of(task)
+        network = self._context.new_network()
+        self._experiment.check(network)
+        saved = self.checkpoints.load()
+        if saved:
+            self._resume(network, saved)
+        else:
+            self._begin(network)
+        self._is_between_rounds = True
+        self._round_began = time.monotonic()
+
+    def _begin(self, network: Network) -> None:
+        pretraining = self.task.needed("pretrained")
+        pretrained = network.load(pretraining / MODEL) if pretraining else None
+        state = first_state(self._context, network, pretrained, self.task.needed("history"))
+        self.server = Server(self._context, network, state, self._experiment.observer())
+        self.ledger = Ledger(self.task.id, self._experiment.defense_logs_features)
+        self.unevaluated = {}
+        self._record(self.server.initial_record(), seconds=0.0)
+
+    def _resume(self, network: Network, saved: State) -> None:
+        self.ledger = Ledger(self.task.id, self._experiment.defense_logs_features, saved["ledger"])
+        state = ServerState.restore(saved, self.ledger.last_round)
+        self.server = Server(self._context, network, state, self._experiment.observer())
+        self.unevaluated = {}
+        for round, (model, coalition) in saved["unscored"].items():
+            self.unevaluated[int(round)] = self.server.snapshot_of(int(round), Weights(*model), coalition)
+
+    def resume_point(self) -> ResumePoint:
+        return ResumePoint(self.server.state.round, list(self.unevaluated), self.checkpoints.notice)
+
+    def step(self, results: Sequence[TrainingResult]) -> None:
+        self._is_between_rounds = False
+        record = self.server.step(results)
+        now = time.monotonic()
+        self._record(record, seconds=now - self._round_began)
+        self._is_between_rounds, self._round_began = True, now
+
+    def _record(self, record: RoundRecord, seconds: float) -> None:
+        self.ledger.add_round(record, seconds)
+        if self._context.evaluates(record.round):
+            self.unevaluated[record.round] = self.server.snapshot()
+
+    def record_evaluation(self, round: int, parts: Sequence[EvaluationResult]) -> Measures:
+        measures = Measures.of(parts)
+        self.ledger.add_measures(round, measures)
+        del self.unevaluated[round]
+        return measures
+
+    def commit_if_due(self) -> None:
+        if self.checkpoints.due:
+            self.commit()
+
+    def commit(self) -> None:
+        """A round that failed halfway is never committed."""
+        if not self._is_between_rounds:
+            return
+        began = time.monotonic()
+        state = self.server.state.export()
+        state["ledger"] = self.ledger.export()
+        state["unscored"] = {
+            str(round): [list(snapshot.model), snapshot.coalition] for round, snapshot in self.unevaluated.items()
+        }
+        # The Parquet files show only the rounds up to the first whose measures are still to come.
+        last_complete = min(self.unevaluated, default=self.ledger.last_round + 1) - 1
+        self.checkpoints.commit(max(last_complete, 0), state, self.ledger.files(last_complete), began)
+        self.ledger.add_store_seconds(time.monotonic() - began)
+
+    def finish(self) -> None:
+        state, network, defense = self.server.state, self.server.network, self._context.defense
+        if isinstance(defense, Recorder):
+            conditions = made_for(self.task.run.config, self.task.fingerprint)
+            product = defense.history_files(state.defense, network.layout, conditions)
+        else:
+            product = {MODEL: network.serialise(state.model)}
+        self.checkpoints.finish(state.round, product | self.ledger.files(state.round))
