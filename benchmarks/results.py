@@ -21,9 +21,9 @@ from benchmarks.harness import COMMAND
 from fedmast.columns import AXES, BANK, FEATURES
 from fl.files import file_digest, versioned_json
 from grids.run import Plan, Run
+from orchestrator.analysis.tables.named import NAMED
 from orchestrator.store import manifest, rows
 from orchestrator.store.folder import CONFIG, ROUNDS, STATE, UPDATES, Record, RunFolder
-from orchestrator.tables.named import NAMED
 
 ROUND_COUNT, PER_ROUND, SMALL_RUNS = 200, 10, 4
 _DRIVERS = pa.array([f"{first}+{second}" for first in BANK for second in BANK])

@@ -14,9 +14,9 @@ from fl.errors import InputError, match
 from orchestrator.cli.common import DEFAULT_OUT, Adds, AsJson, Results, Sets, console, print_json
 
 if TYPE_CHECKING:
-    from orchestrator.results.entry import Entry
-    from orchestrator.tables.model import Table
-    from orchestrator.tables.pivot import Request
+    from orchestrator.analysis.results.entry import Entry
+    from orchestrator.analysis.tables.model import Table
+    from orchestrator.analysis.tables.pivot import Request
 
 app = typer.Typer()
 
@@ -48,15 +48,15 @@ def _names(values: Iterable[str] | None) -> list[str]:
 
 
 def _gather(folders: list[Path] | None) -> list["Entry"]:
-    from orchestrator.results.catalog import gather
+    from orchestrator.analysis.results.catalog import gather
 
     gc.set_threshold(100_000)  # at the default, collecting among 10,000 runs' settings takes a fifth of a table's time
     return gather(folders or [DEFAULT_OUT])
 
 
 def _warn_of_unfinished(entries: Sequence["Entry"]) -> None:
-    from orchestrator.tables.caveats import unfinished
-    from orchestrator.tables.formats.text import printable
+    from orchestrator.analysis.tables.caveats import unfinished
+    from orchestrator.analysis.tables.formats.text import printable
 
     for line in unfinished(entries):
         console(stderr=True).print(printable(line), soft_wrap=True)
@@ -69,10 +69,10 @@ def _request(
     window: str | None,
     published: bool,
 ) -> "Request":
-    from orchestrator.tables import choosing
-    from orchestrator.tables.pivot import Request
-    from orchestrator.tables.queries import Study
-    from orchestrator.tables.statistics import Window
+    from orchestrator.analysis.tables import choosing
+    from orchestrator.analysis.tables.pivot import Request
+    from orchestrator.analysis.tables.queries import Study
+    from orchestrator.analysis.tables.statistics import Window
 
     source, sets, adds = grid
     if (sets or adds) and not source:
@@ -91,11 +91,11 @@ def _request(
 
 
 def _custom(request: "Request", names: list[str], rows: list[str], cols: list[str], metrics: list[str]) -> "Table":
-    from orchestrator.tables import narrowed
-    from orchestrator.tables.choosing import setting_names
-    from orchestrator.tables.measures import resolve
-    from orchestrator.tables.named import MAIN, NAMED
-    from orchestrator.tables.pivot import Design, pivot
+    from orchestrator.analysis.tables import narrowed
+    from orchestrator.analysis.tables.choosing import setting_names
+    from orchestrator.analysis.tables.measures import resolve
+    from orchestrator.analysis.tables.named import MAIN, NAMED
+    from orchestrator.analysis.tables.pivot import Design, pivot
 
     if len(names) > 1:
         raise InputError("--rows, --cols and --metric make one table: give at most one --table, to choose its runs")
@@ -115,7 +115,7 @@ def merge(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the three files go.")] = Path("merged"),
 ) -> None:
     """Write one runs, rounds and updates Parquet file from many result folders."""
-    from orchestrator.results import merging
+    from orchestrator.analysis.results import merging
 
     entries = _gather(folders)
     merging.check_nothing_is_lost(entries, out)
@@ -147,8 +147,8 @@ def tables(
     adds: Adds = None,
 ) -> None:
     """Print the paper's tables, or any other."""
-    from orchestrator.tables import named_tables, writing
-    from orchestrator.tables.formats import terminal
+    from orchestrator.analysis.tables import named_tables, writing
+    from orchestrator.analysis.tables.formats import terminal
 
     if out and format == Format.rich:
         raise InputError("--format rich is for the terminal: with --out choose markdown, latex or csv")
@@ -185,8 +185,8 @@ def report(
     """Write one HTML page with the tables and figures, and each figure as a PDF."""
     request = _request(folders, (grid, sets, adds), where, window, published)
 
-    from orchestrator.report.explain import find_run
-    from orchestrator.report.page import write_report
+    from orchestrator.analysis.report.explain import find_run
+    from orchestrator.analysis.report.page import write_report
 
     mapped = [find_run(request.entries, start) for start in _names(run)]
     command = shlex.join(["fedmast", *sys.argv[1:]])
@@ -203,7 +203,7 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show why each client of a round was accepted or rejected."""
-    from orchestrator.report import explain
+    from orchestrator.analysis.report import explain
 
     entry = explain.find_run(_gather([results]), run)
     told = explain.account(entry, round)

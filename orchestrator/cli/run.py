@@ -37,10 +37,10 @@ def run(
 ) -> None:
     """Run what is unfinished of a grid, and print its main table."""
     from grids.planning import plan
+    from orchestrator.analysis.tables import print_main
     from orchestrator.engine import execution, preflight
     from orchestrator.engine.options import ExecutionOptions
     from orchestrator.store import manifest
-    from orchestrator.tables import print_main
 
     if no_ray and (address or client_actors):
         raise InputError("--no-ray has no actors and no cluster: leave out --address and --client-actors")

@@ -158,7 +158,7 @@ class Worker:
                 commands.scancel([array], only_pending=True)
 
     def _tables(self) -> int:
-        from orchestrator.tables import write_all
+        from orchestrator.analysis.tables import write_all
 
         self._say(f"Wrote {len(write_all(self.job.results))} files in {self.job.results}.")
         self.job.note(self.id, written=True)

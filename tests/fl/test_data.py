@@ -14,7 +14,7 @@ from PIL import Image
 
 from fl.data import cache, catalog
 from fl.data.catalog import Facts
-from fl.vision import datasets, importing
+from fl.vision import datasets
 from tests.support import call
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")

@@ -5,11 +5,11 @@ from html.parser import HTMLParser
 import pytest
 from pytest import approx
 
-from orchestrator.report import curves, decisions, summaries
-from orchestrator.report.style import Pens, styled
-from orchestrator.results.catalog import gather
-from orchestrator.tables.pivot import Request
-from orchestrator.tables.queries import Study
+from orchestrator.analysis.report import curves, decisions, summaries
+from orchestrator.analysis.report.style import Pens, styled
+from orchestrator.analysis.results.catalog import gather
+from orchestrator.analysis.tables.pivot import Request
+from orchestrator.analysis.tables.queries import Study
 from tests.orchestrator.results.made import planned, printed, refused, write
 
 NAME = r"_<script>alert(1)</script> $\frac$ 防"

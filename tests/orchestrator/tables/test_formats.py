@@ -12,11 +12,11 @@ from markdown_it import MarkdownIt
 from rich.cells import cell_len
 from rich.console import Console
 
-from orchestrator.tables import write_all
-from orchestrator.tables.formats import csv as csv_format
-from orchestrator.tables.formats import latex, markdown, terminal
-from orchestrator.tables.formats.text import printable
-from orchestrator.tables.model import Cell, Row, Table
+from orchestrator.analysis.tables import write_all
+from orchestrator.analysis.tables.formats import csv as csv_format
+from orchestrator.analysis.tables.formats import latex, markdown, terminal
+from orchestrator.analysis.tables.formats.text import printable
+from orchestrator.analysis.tables.model import Cell, Row, Table
 from tests.orchestrator.results.made import planned, printed, write
 
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")

@@ -10,10 +10,10 @@ from rich.console import Console
 
 from grids.planning import plan
 from grids.reading import TABLES
-from orchestrator.results.entry import Entry
-from orchestrator.tables import print_main, published, write_all
-from orchestrator.tables.layout import arrange, grouped
-from orchestrator.tables.named import NAMED
+from orchestrator.analysis.results.entry import Entry
+from orchestrator.analysis.tables import print_main, published, write_all
+from orchestrator.analysis.tables.layout import arrange, grouped
+from orchestrator.analysis.tables.named import NAMED
 from tests.orchestrator.results.made import planned, printed, refused, sheet, write
 
 SETTINGS = st.fixed_dictionaries(

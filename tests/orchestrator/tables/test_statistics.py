@@ -12,9 +12,9 @@ from scipy.spatial.distance import mahalanobis
 
 from fedmast.columns import BANK, FEATURES
 from fedmast.robust import z_scores
-from orchestrator.results.entry import Entry
-from orchestrator.tables.pairs import PAIRS, distances, round_z_scores
-from orchestrator.tables.statistics import Window, over_seeds, t_quantile
+from orchestrator.analysis.results.entry import Entry
+from orchestrator.analysis.tables.pairs import PAIRS, distances, round_z_scores
+from orchestrator.analysis.tables.statistics import Window, over_seeds, t_quantile
 from tests.orchestrator.results.made import planned, sheet, write
 
 

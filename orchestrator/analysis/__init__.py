@@ -1,0 +1,1 @@
+"""From result folders to merged files, tables and the report."""
