@@ -23,13 +23,14 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "attacks": components.attacks,
     "commands": components.commands,
     "memory": memory.memory,
+    "large": memory.large_models,
 }
 LONG: dict[str, Callable[[Bench], None]] = {"lga": rounds.lga_run, "paper": rounds.paper_projection}
 """On a CPU these run only when named."""
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks", description="Print the figures of docs/speed.md.")
+    parser = argparse.ArgumentParser("python -m benchmarks", description="Print the figures of docs/measurements.md.")
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS | LONG))
     parser.add_argument("--dataset", default="cifar10", help="CIFAR-10, or an imported copy of it")
     parser.add_argument("--init", type=Path, help="weights to start from; by default random ones")

@@ -6,6 +6,8 @@ import psutil
 
 from benchmarks.harness import Bench, family, stored_rounds
 from fl.data import cache
+from grids.planning import plan
+from orchestrator.engine.resources import Workload
 
 _TINY = "dataset = 'digits'\ninit = 'random'\nclients = 100\nclient.epochs = 1\n"
 
@@ -43,3 +45,26 @@ def memory(bench: Bench) -> None:
         print(
             f"{clients} clients: peak {total:.0f} MiB, {mapped:.0f} of it the {data.stat().st_size >> 20} MiB of data"
         )
+
+
+_LARGE = "init = 'random'\n'model.tiny-resnet18.width' = 64\nrounds = 3\nclient.epochs = 1\n"
+_LARGE_RUNS = {
+    "50 clients a round, fedavg": "dataset = 'digits'\nclients_per_round = 50\ndefense = 'fedavg'",
+    "50 clients a round, median": "dataset = 'digits'\nclients_per_round = 50\ndefense = 'median'",
+    "50 clients a round, fedmast": "dataset = 'digits'\nclients_per_round = 50\ndefense = 'fedmast'",
+}
+
+
+def large_models(bench: Bench) -> None:
+    """A ResNet-18 of 11 million parameters on two client actors, beside what `plan` expects."""
+    for number, (name, text) in enumerate(_LARGE_RUNS.items()):
+        grid = bench.grid(f"large-{number}", _LARGE + text)
+        workload = Workload.of(plan(str(grid)).runs)
+        expected = (workload.least_memory + workload.client_memory) / 2**20
+        print(f"{name}: peak {_peak_megabytes(bench, grid):.0f} MiB, planned {expected:.0f}", flush=True)
+
+
+def _peak_megabytes(bench: Bench, grid: Path) -> float:
+    samples: list[float] = []
+    bench.run(grid, "--client-actors", "2", watch=lambda process, out: samples.append(_megabytes(process)))
+    return max(samples)

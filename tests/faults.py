@@ -36,7 +36,7 @@ rounds = {ROUNDS}
 "attack.3dfed.epochs" = 1
 """
 """Both defenses draw or remember something, one attack reads the last update, and the other keeps state."""
-COMPARED = {"rounds": ("round", "weights_hash", "mta", "asr"), "updates": ("round", "client", "accepted")}
+COMPARED = {"rounds": ("round", "weights_hash", "mta", "asr", "kernels"), "updates": ("round", "client", "accepted")}
 VICTIMS = {"driver": 3, "starting driver": 1, "Client": 4, "Aggregator": 4}
 
 

@@ -33,12 +33,12 @@ epochs = 2
 
 [model.narrow]
 use = "tiny-resnet18"
-width = 2
+width = 4
 
 [defense.fedmast]
 history = "rolling"
 """
-"""The start of a grid whose rounds take a few hundredths of a second."""
+"""The start of a grid whose rounds take a few hundredths of a second, on the default kernels."""
 
 
 def spawn(*args, env=None, **how):
@@ -59,6 +59,27 @@ def call(*args):
         except SystemExit as exit:
             status = exit.code or 0
     return subprocess.CompletedProcess(args, status, out.getvalue(), err.getvalue())
+
+
+def run_grid(folder, text, *options, out="results", status=0):
+    """`TINY` and then `text`, without Ray."""
+    (folder / "grid.toml").write_text(TINY + text)
+    done = call("run", folder / "grid.toml", "--no-ray", "--out", folder / out, *options)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def rows(results, file):
+    """For each run id, the rows of its `rounds` or `updates` file."""
+    files = sorted(Path(results).glob(f"runs/*/{file}.parquet"))
+    return {path.parent.name: pq.read_table(path).to_pylist() for path in files}
+
+
+def default_kernels():
+    """Those that `TINY` gets on this CPU."""
+    from fl.vision.lanes.vectors import FEATURES
+
+    return "lanes" if {"avx2", "fma"} <= FEATURES else "torch"
 
 
 def column(results, file, name):

@@ -39,7 +39,7 @@ def federate(
     observer: Observer | None = None,
 ) -> Iterator[RoundOutcome]:
     """Each round's outcome, from round 0. The hashes are those of `fedmast run`, for which torch gets one thread."""
-    context = _fitted_context(federation, model, attack, defense)
+    context = fitted_context(federation, model, attack, defense)
     learner = context.new_learner(prepare(device))
     network = context.new_network()
     pretrained = _pretrain(context, learner) if federation.init == "pretrained" else None
@@ -69,7 +69,8 @@ def _evaluated(record: RoundRecord, server: Server, learner: Learner) -> RoundOu
     return RoundOutcome(record, measures, server.state.model)
 
 
-def _fitted_context(federation: Federation, model: Model, attack: Threat, defense: Defense) -> RunContext:
+def fitted_context(federation: Federation, model: Model, attack: Threat, defense: Defense) -> RunContext:
+    """With the data loaded, and each component fitted to it. Raises `ValueError` if one cannot work."""
     federation = federation.fit(cache.require(federation.dataset))
     data = cache.load(federation.dataset, federation.image_size)
     setup = federation.setup(data.description, budget=attack.budget if isinstance(attack, Campaign) else 0)

@@ -9,7 +9,6 @@ from fl.training.devices import prepare
 from fl.training.trainer import Midway
 from orchestrator.engine.actors import Actor, Ref
 from orchestrator.engine.checkpoints import ResumePoint
-from orchestrator.engine.errors import ActorDiedError
 from orchestrator.engine.stalls import Watchdog
 from orchestrator.engine.stored_pretraining import StoredPretraining
 from orchestrator.engine.stored_run import StoredRun
@@ -77,15 +76,16 @@ class Aggregator:
 
     def __init__(self, actor: Actor[AggregatorService], task: Task, watchdog: Watchdog) -> None:
         self._actor, self._task, self._watchdog = actor, task, watchdog
+        self.unfinished_work: str | None = None
+        """What it is doing, or was doing when it died. That death may show first in another call."""
 
     @contextmanager
     def _doing(self, work: str) -> Iterator[None]:
         """So that a stall or a death is reported with the work's name."""
-        try:
-            with self._watchdog.watching(self._task, work):
-                yield
-        except ActorDiedError:
-            raise ActorDiedError(f"the aggregator was lost during {work}", work) from None
+        self.unfinished_work = work
+        with self._watchdog.watching(self._task, work):
+            yield
+        self.unfinished_work = None
 
     async def open(self, claim: Claim) -> ResumePoint:
         """Take the task up at its checkpoint."""

@@ -4,11 +4,6 @@
 class ActorLostError(Exception):
     """An actor, or a node with its data, is gone. The work can be done again."""
 
-    def __init__(self, message: str, work: str | None = None) -> None:
-        super().__init__(message)
-        self.work = work
-        """What an aggregator was doing when it died."""
-
 
 class ActorDiedError(ActorLostError):
     """An actor that had started died, perhaps of the very call."""

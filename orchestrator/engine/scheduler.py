@@ -11,7 +11,7 @@ from fl.errors import DamagedFileError, InputError
 from orchestrator.engine import rounds
 from orchestrator.engine.actors import Actor
 from orchestrator.engine.aggregator import Aggregator, AggregatorService
-from orchestrator.engine.errors import MOST_DEATHS, ActorLostError, WorkError, crash
+from orchestrator.engine.errors import MOST_DEATHS, ActorDiedError, ActorLostError, WorkError, crash
 from orchestrator.engine.options import ExecutionOptions
 from orchestrator.engine.pool import Pool
 from orchestrator.engine.progress import Display
@@ -162,7 +162,7 @@ class Scheduler:
     async def _run_through_losses(self, task: Task, claim: Claim, aggregator: Aggregator) -> None:
         """After a lost actor, go on from the checkpoint, unless that keeps happening at one place."""
         furthest_round = 0
-        losses: list[ActorLostError] = []
+        losses: list[str | None] = []  # for each since then, the work that the aggregator died in, if it did
         while True:
             try:
                 return await self._run_from_checkpoint(task, claim, aggregator)
@@ -170,9 +170,10 @@ class Scheduler:
                 await aggregator.restart()
                 if self._display.round(task) > furthest_round:
                     furthest_round, losses = self._display.round(task), []
-                losses.append(error)
-                if error.work and sum(loss.work == error.work for loss in losses) >= MOST_DEATHS:
-                    raise crash(error.work) from None
+                fatal_work = aggregator.unfinished_work if isinstance(error, ActorDiedError) else None
+                losses.append(fatal_work)
+                if fatal_work and losses.count(fatal_work) >= MOST_DEATHS:
+                    raise crash(fatal_work) from None
                 if len(losses) > MOST_RESTARTS:
                     raise
                 self._display.notice(f"{task.title}: {error}; going on from its checkpoint")

@@ -225,12 +225,20 @@ def compiled(folder, trouble=""):
     return subprocess.check_output([sys.executable, "-c", COMPILE.format(trouble)], env=environment, text=True)
 
 
+def zero_a_block(content):
+    third = len(content) // 3
+    return content[:third] + bytes(third) + content[2 * third :]
+
+
 def test_a_kernel_is_compiled_once_and_again_if_its_file_is_damaged(tmp_path):
     assert "data saved" in compiled(tmp_path)
     assert "data loaded" in compiled(tmp_path)
-    for path in tmp_path.rglob("*.nb?"):
-        path.write_bytes(path.read_bytes()[:40])
-    assert compiled(tmp_path).endswith("[ 1.5 -2. ]\n")
+    for pattern, damage in (("*.nb?", lambda content: content[:40]), ("*.nbc", zero_a_block)):
+        for path in tmp_path.rglob(pattern):
+            path.write_bytes(damage(path.read_bytes()))
+        output = compiled(tmp_path)
+        assert "data saved" in output
+        assert output.endswith("[ 1.5 -2. ]\n")
     assert "data loaded" in compiled(tmp_path)
 
 

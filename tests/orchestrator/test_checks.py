@@ -58,3 +58,40 @@ def test_a_broken_defense_is_told_what_is_wrong(tmp_path, body, complaint):
     done = call("check", f"{tmp_path / 'broken.py'}:Broken", "--seeds", 1)
     assert done.returncode == 1
     assert complaint in done.stdout
+
+
+LOOKS_FURTHER = """
+import torch
+from fl.combine import median, norms, weighted_step
+from fl.defense import Defense, Verdict
+from fl.weights import Weights
+
+class Statistics(Defense):
+    def aggregate(self, round, state):
+        distances = norms(round.buffers - median(round.buffers))
+        accepted = distances <= 2 * median(distances)
+        return Verdict(weighted_step(round, round.samples * accepted), accepted)
+
+class RunsModels(Defense):
+    needs_model = True
+
+    def aggregate(self, round, state):
+        models = [Weights(round.model.params + u, b) for u, b in zip(round.updates, round.buffers)]
+        answers = torch.stack([round.respond(model, round.stream, 8).softmax(1).mean(0) for model in models])
+        scores = norms(answers.nan_to_num() - median(answers.nan_to_num()))
+        accepted = scores <= 2 * median(scores)
+        return Verdict(weighted_step(round, round.samples * accepted), accepted)
+"""
+
+
+@pytest.mark.parametrize("member", ["Statistics", "RunsModels"])
+def test_a_defense_may_look_at_batch_norms_statistics_or_run_the_clients_models(tmp_path, member):
+    (tmp_path / "mine.py").write_text(LOOKS_FURTHER)
+    done = call("check", f"{tmp_path / 'mine.py'}:{member}", "--seeds", 1)
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_defense_that_exits_fails_its_checks(tmp_path):
+    (tmp_path / "broken.py").write_text(f"{HEAD}        raise SystemExit\n")
+    done = call("check", f"{tmp_path / 'broken.py'}:Broken", "--seeds", 1)
+    assert (done.returncode, "SystemExit" in done.stdout) == (1, True)

@@ -18,7 +18,8 @@ from grids import catalog
 from orchestrator.engine.aggregator import AggregatorService
 from orchestrator.engine.stored_pretraining import StoredPretraining
 from orchestrator.engine.stored_run import StoredRun
-from tests.support import TINY, call, column, described, hashes, states
+from tests.support import call, column, default_kernels, described, hashes, states
+from tests.support import run_grid as run
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 BRIEF = """
@@ -38,13 +39,18 @@ proxies = 2
 [attack.covert-layers]
 proxies = 2
 """
+SETTINGS_WITH_STATE = """
+[[matrix]]
+defense = "median"
+"server.optimizer" = ["sgd", "adam"]
+"server.lr" = 0.01
+"server.momentum" = 0.5
 
-
-def run(folder, text, *options, out="results", status=0):
-    (folder / "grid.toml").write_text(TINY + text)
-    done = call("run", folder / "grid.toml", "--no-ray", "--out", folder / out, *options)
-    assert done.returncode == status, done.stderr
-    return done
+[[matrix]]
+attack = "a3fl"
+start = 3
+evaluate_every = 3
+"""
 
 
 def results_of(folder):
@@ -59,6 +65,7 @@ def test_every_attack_and_defense_resumes_after_every_round_to_the_same_rows(tmp
     attacks, defenses = list(catalog.BUILT_IN["attack"]), list(catalog.BUILT_IN["defense"])
     pairs = [(attacks[n % len(attacks)], defenses[n % len(defenses)]) for n in range(max(len(attacks), len(defenses)))]
     grid = BRIEF + "".join(f"[[matrix]]\nattack = '{a}'\ndefense = '{d}'\nclients_per_round = 7\n" for a, d in pairs)
+    grid += SETTINGS_WITH_STATE
     monkeypatch.setenv("FEDMAST_DATA", str(tmp_path / "first cache"))
     run(tmp_path, grid, out="unbroken")
 
@@ -78,7 +85,8 @@ def test_every_attack_and_defense_resumes_after_every_round_to_the_same_rows(tmp
     monkeypatch.setattr(AggregatorService, "record_epoch", restarting(AggregatorService.record_epoch))
     run(tmp_path, grid, out="restarted")
     assert results_of(tmp_path / "restarted") == results_of(tmp_path / "unbroken")
-    assert len(hashes(tmp_path / "unbroken")) == len(pairs)
+    assert len(hashes(tmp_path / "unbroken")) == len(pairs) + 3
+    assert {run[-1] for run in column(tmp_path / "unbroken", "rounds", "kernels").values()} == {default_kernels()}
     notes = {
         key
         for run in column(tmp_path / "unbroken", "updates", "notes").values()
@@ -140,6 +148,10 @@ class Raises(FedAvg):
     def aggregate(self, round, state):
         raise ValueError("no [bold]luck")
 
+class ExitsInTheDriver(FedAvg):
+    def server_training(self):
+        raise SystemExit(0)
+
 class RaisesInTheDriver(FedAvg):
     def server_training(self):
         raise KeyError("lost")
@@ -161,8 +173,8 @@ def test_a_failed_run_is_recorded_the_rest_go_on_and_tries_are_bounded(tmp_path)
 
 def test_a_plug_in_that_fails_in_the_driver_fails_only_its_own_run(tmp_path):
     (tmp_path / "mine.py").write_text(PLUG_INS)
-    run(tmp_path, "[matrix]\ndefense = ['mine.py:RaisesInTheDriver', 'fedavg']", status=1)
-    assert [each["cause"] for each in states(tmp_path / "results")] == ["KeyError: 'lost'", None]
+    run(tmp_path, "[matrix]\ndefense = ['mine.py:RaisesInTheDriver', 'mine.py:ExitsInTheDriver', 'fedavg']", status=1)
+    assert [each["cause"] for each in states(tmp_path / "results")] == ["KeyError: 'lost'", "SystemExit: 0", None]
 
 
 def test_updates_that_are_not_finite_are_recorded_without_features_under_any_defense(tmp_path):
@@ -181,7 +193,7 @@ def test_a_finished_run_keeps_its_final_model_which_can_start_another(tmp_path):
     run(tmp_path, "")
     ((run_id, first),) = hashes(tmp_path / "results").items()
     model = tmp_path / "results/runs" / run_id / "model.safetensors"
-    assert Network(TinyResNet18(width=2), described(1, 8)).layout.flatten(load_file(model)).hash() == first[-1]
+    assert Network(TinyResNet18(width=4), described(1, 8)).layout.flatten(load_file(model)).hash() == first[-1]
     run(tmp_path, "", "--set", f"init={model}", out="next")
     assert next(iter(hashes(tmp_path / "next").values()))[0] == first[-1]
     stored = json.loads((model.parent / "config.json").read_text())

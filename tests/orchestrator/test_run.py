@@ -16,7 +16,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from tests.support import COMMAND, TINY, call, column, hashes, spawn, states
+from tests.support import COMMAND, TINY, call, column, default_kernels, hashes, spawn, states
 
 PLUG_IN = """
 import os, random, time
@@ -112,6 +112,7 @@ def test_three_actors_with_random_delays_give_the_same_hashes_and_contact_no_hos
     for name in ("mta", "asr", "loss"):
         assert column(folder / "results", "rounds", name) == column(reference, "rounds", name)
     assert "ASR" in done.stdout
+    assert {run[-1] for run in column(folder / "results", "rounds", "kernels").values()} == {default_kernels()}
     assert (marked[1](), list(home.iterdir())) == ([], [])
     if not traced:
         pytest.skip("the rest passed, but watching the network needs strace and root")

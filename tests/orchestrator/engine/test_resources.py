@@ -1,4 +1,5 @@
 import os
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -34,3 +35,24 @@ def test_ray_is_sized_by_the_allocation_and_the_visible_gpus(monkeypatch, visibl
     assert (node := resources.this_node()) == Node(1, count, 900 << 20)
     assert resources.object_store_size(node, Workload()) < node.memory / 4
     assert os.environ["CUDA_VISIBLE_DEVICES"] == visible
+
+
+GIB = 1 << 30
+
+
+@given(st.integers(1, 128), st.integers(4, 512), st.integers(0, 8 * GIB), st.integers(0, 16 * GIB))
+def test_the_default_actors_fit_the_nodes_memory_if_one_of_each_does(cpus, gibibytes, client, server):
+    node = Node(cpus, 0, gibibytes * GIB)
+    workload = Workload(100, 10, resources.PROCESS_MEMORY + client, resources.PROCESS_MEMORY + server, server // 3)
+    clients = len(resources.place_clients([node], "cpu", workload, None))
+    runs = resources.count_aggregators([node], clients, workload)
+    used = resources.DRIVER_MEMORY + clients * workload.client_memory + runs * workload.run_memory
+    assert used <= max(node.memory, workload.least_memory)
+    assert clients == cpus or used + workload.client_memory > node.memory
+
+
+def test_the_object_store_holds_a_round_of_large_updates(monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda path: mock.Mock(free=64 * GIB))
+    node = Node(2, 0, 64 * GIB)
+    assert resources.object_store_size(node, Workload()) == 2 * GIB
+    assert 5 * GIB < resources.object_store_size(node, Workload(message_memory=5 * GIB)) < 8 * GIB
