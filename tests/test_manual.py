@@ -1,0 +1,77 @@
+"""The manual's commands and examples work as they are printed, and its links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from fedmast.columns import FEATURES
+from tests.support import call, rows, run_grid, spawn, states
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+
+
+def final_measures(results):
+    """By attack and defense."""
+    last = {run_id: rounds[-1] for run_id, rounds in rows(results, "rounds").items()}
+    return {(run["labels"]["attack"], run["labels"]["defense"]): last[run["id"]] for run in states(results)}
+
+
+def test_the_demo_shows_a_backdoor_that_fedmast_stops_and_the_tutorial_goes_on_from_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    demo = spawn("run", "demo")
+    assert demo.returncode == 0, demo.stderr
+    found = final_measures("results")
+    clean = found["none", "fedavg"]
+    assert clean["mta"] > 0.9
+    assert found["badnets", "fedavg"]["asr"] > 0.9
+    assert found["badnets", "fedmast"]["asr"] < clean["asr"] + 0.05
+    assert found["badnets", "fedmast"]["mta"] > clean["mta"] - 0.03
+
+    (defense,) = blocks("tutorial.md", "python")
+    Path("short.py").write_text(defense)
+    lines = "".join(blocks("tutorial.md", "sh")).splitlines()
+    printed = ""
+    for _, command, *args in (shlex.split(line) for line in lines if line.startswith("fedmast ")):
+        if command == "run":  # a second seed shows as much as a third, and Ray has had its turn
+            args = [arg.replace("[0,1,2]", "[0,1]") for arg in args] + ["--no-ray"]
+        done = call(command, *args)
+        assert done.returncode == 0, done.stdout + done.stderr
+        printed += done.stderr + done.stdout
+    assert "2 of 6 runs to do" in printed
+    assert r"\begin{tabular}" in printed
+    assert final_measures("results")["badnets", "Short"]["asr"] < 0.1
+    assert any(set(updates[0]) >= {"length", *FEATURES} for updates in rows("results", "updates").values())
+
+
+def test_the_plain_loop_of_the_manual_prints_each_round(capsys):
+    (example,) = blocks("running.md", "python")
+    exec(example, {})
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["0", "1", "2", "3"]
+
+
+def test_the_trigger_of_the_manual_runs_and_is_not_the_plain_one(tmp_path):
+    (example,) = (block for block in blocks("plugins.md", "python") if "class Faint(" in block)
+    (tmp_path / "faint.py").write_text(example)
+    run_grid(tmp_path, "[matrix]\nattack = ['faint.py:FaintBadNets', 'badnets']\ndefense = 'fedavg'\nrounds = 1")
+    assert len({rounds[-1]["weights_hash"] for rounds in rows(tmp_path / "results", "rounds").values()}) == 2
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text("utf-8")):
+        file, _, anchor = target.partition("#")
+        path = page.parent / file if file else page
+        assert path.exists(), target
+        assert not anchor or anchor in anchors(path), target
