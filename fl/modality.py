@@ -28,7 +28,7 @@ Progress = Callable[[int, int], None]
 
 
 class Feed(Protocol):
-    """Hands batches to one network on one device, in the form that its kernels want."""
+    """Runs one network on one device, with its batches in the form that its kernels want."""
 
     @property
     def kernels(self) -> str:
@@ -38,8 +38,8 @@ class Feed(Protocol):
     def inference_batch(self) -> int | None:
         """The size of a batch of inference, if the kernels have a preference."""
 
-    def prepare(self, inputs: Tensor, torch_only: bool = False) -> Any:
-        """The argument of the network's `forward`."""
+    def forward(self, inputs: Tensor, tensors: dict[str, Tensor] | None = None) -> Tensor:
+        """The network's output. `tensors`, if given, stand in for its own of those names."""
 
 
 @dataclass(frozen=True)

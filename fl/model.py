@@ -1,5 +1,6 @@
 """What a model must offer, and a model once it is built for a data set."""
 
+import math
 from abc import abstractmethod
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +25,7 @@ class Model(Component):
     """An architecture."""
 
     @abstractmethod
-    def build(self, shape: tuple[int, int, int], classes: int) -> nn.Module:
+    def build(self, shape: Shape, classes: int) -> nn.Module:
         """A network from normalised `[batch, *shape]` inputs to logits. Torch's generator is seeded."""
 
     def stage(self, parameter: str) -> str:
@@ -43,8 +44,7 @@ class Network:
         self.model, self.data = model, data
         self.module = self._build(Stream.of("untrained"))
         self.layout = Layout.of(self.module, self._stages())
-        self.has_loaded_fixed = False
-        """Whether `load` has changed a fixed tensor."""
+        self._has_loaded_fixed = False
 
     @property
     def shape(self) -> Shape:
@@ -54,10 +54,17 @@ class Network:
     def classes(self) -> int:
         return self.data.facts.classes
 
+    @property
+    def has_unusual_fixed(self) -> bool:
+        """Whether `load` has changed a fixed tensor, or one of them is a buffer that is not finite."""
+        stored = self.module.state_dict()
+        buffers = [buffer for name, buffer in self.module.named_buffers() if name in stored]
+        return self._has_loaded_fixed or not all(buffer.isfinite().all() for buffer in buffers)
+
     def _build(self, stream: Stream) -> nn.Module:
         with torch.random.fork_rng(devices=[]):
             stream.seed_torch(torch.device("cpu"))
-            module = self.model.build(self.shape, self.classes)  # type: ignore[arg-type]
+            module = self.model.build(self.shape, self.classes)
             if any(isinstance(parameter, nn.UninitializedParameter) for parameter in module.parameters()):
                 with torch.no_grad():  # lazy layers take their shapes from the first batch
                     module.eval()(self.data.modality.trial_batches(self.shape)[0])
@@ -75,8 +82,9 @@ class Network:
             raise ValueError("the model has no parameter to train")
         if type(self.model).stage is not Model.stage or stages.are_named(shapes):
             return {name: self.model.stage(name) for name in shapes}
-        in_order_of_use = {name: shapes[name] for name in self.trace.parameters if name in shapes}
-        return stages.by_depth(in_order_of_use, self.classes)
+        used = [name for name in self.trace.used_parameters if name in shapes] or list(shapes)
+        by_depth = stages.by_depth({name: shapes[name] for name in used}, logits=math.prod(self.trace.output_shape))
+        return dict.fromkeys(shapes, "stem") | by_depth  # an unused parameter never moves, and disturbs nothing there
 
     def random_weights(self, stream: Stream) -> Weights:
         return self.layout.flatten(self._build(stream).state_dict())
@@ -88,7 +96,7 @@ class Network:
         return {name: first_by_identity.setdefault(id(tensor), name) for name, tensor in tensors.items()}
 
     def load(self, path: Path) -> Weights:
-        """Take the fixed tensors from a state dict's file, and return its weights. Integer buffers are optional."""
+        """The weights in a state dict's file. The fixed tensors that it has replace this network's own."""
         first_names = self._first_names()
         given = read_state_dict(path, first_names.keys())
         try:
@@ -97,25 +105,31 @@ class Network:
                     raise ValueError(f"this model has no {name}")
             tensors = {first_names[name]: tensor for name, tensor in given.items()}
             weights = self.layout.flatten(tensors)
-            fixed = self._fixed_tensors(optional_in=tensors)
-            check_shapes(tensors, {name: tuple(tensor.shape) for name, tensor in fixed.items()})
+            frozen, constants = self._frozen_parameters(tensors), self._constant_buffers(tensors)
+            check_shapes(tensors, {name: tuple(tensor.shape) for name, tensor in (frozen | constants).items()})
         except ValueError as error:
             raise InputError(f"{path} was made for another model: {error}") from None
-        if not all(tensor.isfinite().all() for tensor in (*weights, *(tensors[name] for name in fixed))):
+        if not weights.is_finite() or not all(tensors[name].isfinite().all() for name in frozen):
             raise InputError(f"{path} holds weights that are not finite")
-        for name, tensor in fixed.items():
-            value = tensors[name].to(tensor)
-            self.has_loaded_fixed |= not torch.equal(tensor, value)
-            tensor.copy_(value)
+        for name, own in (frozen | constants).items():
+            value = tensors[name].to(own)
+            if not torch.equal(own, value):
+                own.copy_(value)
+                self._has_loaded_fixed = True
         return weights
 
-    def _fixed_tensors(self, optional_in: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The frozen parameters, and those integer buffers that `optional_in` has, less BatchNorm's step counters."""
-        fixed = {name: p.detach() for name, p in self.module.named_parameters() if not p.requires_grad}
-        for name, buffer in self.module.named_buffers():
-            if name in optional_in and not buffer.is_floating_point() and not name.endswith("num_batches_tracked"):
-                fixed[name] = buffer
-        return fixed
+    def _frozen_parameters(self, given: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Those that a file must have: all of them, unless it has none and leaves them to `build`."""
+        frozen = {name: p.detach() for name, p in self.module.named_parameters() if not p.requires_grad}
+        return frozen if frozen.keys() & given.keys() else {}
+
+    def _constant_buffers(self, given: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Those of the file's buffers that are neither weights nor BatchNorm's step counters."""
+        return {
+            name: buffer
+            for name, buffer in self.module.named_buffers()
+            if name in given and name not in self.layout.buffers.shapes and not name.endswith("num_batches_tracked")
+        }
 
     def serialise(self, weights: Weights) -> bytes:
         """A safetensors file that the module's `load_state_dict` accepts."""

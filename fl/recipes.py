@@ -46,7 +46,7 @@ class Recipe:
     """Whether to augment as central pretraining does."""
 
     def steps_an_epoch(self, samples: int) -> int:
-        return -(-samples // self.batch_size)
+        return math.ceil(samples / self.batch_size)
 
     def steps(self, samples: int) -> int:
         """In the whole training on that many samples."""

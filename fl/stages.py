@@ -6,6 +6,8 @@ from torch import nn
 
 from fl.weights import STAGES, trained_shapes
 
+Shapes = Mapping[str, tuple[int, ...]]
+
 _CUSTOMARY_NAMES = {"conv1": "stem", "bn1": "stem", "fc": "head"}
 """What torchvision calls the modules of those stages."""
 _BODY = STAGES[1:-1]
@@ -22,33 +24,44 @@ def are_named(parameters: Iterable[str]) -> bool:
     return all(by_name(parameter) in STAGES for parameter in parameters)
 
 
-def by_depth(shapes: Mapping[str, tuple[int, ...]], classes: int | None = None) -> dict[str, str]:
+def by_depth(shapes: Shapes, logits: int | None = None) -> dict[str, str]:
     """Each parameter's stage, from the parameters' shapes in the order of their use.
 
-    A *layer* is a weight matrix with the vectors after it, such as its bias and normalisation. The head begins at the
-    last layer with a row for each class, or else at the last layer. The first layer is the stem, and those between are
-    shared out evenly.
+    A *block* is a weight matrix with the vectors after it, such as its bias and normalisation. The head begins at the
+    last block whose matrix has a row for each logit; if none has, there is no head. The first block is the stem, and
+    those between are shared out evenly. Without a count of logits, the last block is the head.
     """
-    layers = _layers(shapes)
-    head = len(layers) - 1
-    for depth, layer in enumerate(layers):
-        if any(len(shapes[name]) >= 2 and shapes[name][0] == classes for name in layer):
-            head = depth
+    blocks = _blocks(shapes)
+    head = len(blocks) - 1 if logits is None else _head_depth(blocks, shapes, logits)
     stages: dict[str, str] = {}
-    for depth, layer in enumerate(layers):
-        stages |= dict.fromkeys(layer, _stage_at(depth, head))
+    for depth, block in enumerate(blocks):
+        stages |= dict.fromkeys(block, _stage_at(depth, head))
     return stages
 
 
-def _layers(shapes: Mapping[str, tuple[int, ...]]) -> list[list[str]]:
-    layers: list[list[str]] = [[]]
-    has_matrix = False
+def _is_matrix(shape: tuple[int, ...]) -> bool:
+    """A gain of the shape `[rows, 1]` or a token of the shape `[1, 1, width]` is only a vector."""
+    return sum(size > 1 for size in shape) >= 2
+
+
+def _blocks(shapes: Shapes) -> list[list[str]]:
+    blocks: list[list[str]] = [[]]
+    has_seen_matrix = False
     for name, shape in shapes.items():
-        if len(shape) >= 2 and has_matrix:
-            layers.append([])
-        has_matrix |= len(shape) >= 2
-        layers[-1].append(name)
-    return layers
+        if _is_matrix(shape):
+            if has_seen_matrix:
+                blocks.append([])
+            has_seen_matrix = True
+        blocks[-1].append(name)
+    return blocks
+
+
+def _head_depth(blocks: list[list[str]], shapes: Shapes, logits: int) -> int:
+    """Past the last block if there is no head."""
+    for depth in reversed(range(len(blocks))):
+        if any(_is_matrix(shapes[name]) and shapes[name][0] == logits for name in blocks[depth]):
+            return depth
+    return len(blocks)
 
 
 def _stage_at(depth: int, head: int) -> str:
@@ -57,8 +70,9 @@ def _stage_at(depth: int, head: int) -> str:
     if depth == 0:
         return "stem"
     # Counted back from the head, so that a shallow network fills the last stages, of which most features speak.
-    layers_after, body_layers = head - 1 - depth, head - 1
-    return _BODY[-1 - layers_after * len(_BODY) // max(body_layers, len(_BODY))]
+    blocks_a_stage = max(1, (head - 1) / len(_BODY))
+    stages_before_head = int((head - 1 - depth) / blocks_a_stage)
+    return _BODY[-1 - stages_before_head]
 
 
 def of_module(module: nn.Module) -> dict[str, str]:

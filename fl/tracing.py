@@ -1,20 +1,21 @@
 """Learning about a network by watching one forward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.overrides import TorchFunctionMode
 
 
 @dataclass
 class Trace:
     """Sizes are counts of numbers, for one input."""
 
-    parameters: list[str] = field(default_factory=list)
-    """The parameters' names, in the order in which their layers first run."""
+    used_parameters: list[str] = field(default_factory=list)
+    """Their names, in the order of their first use. Use within TorchScript is not seen."""
     activations: int = 0
     """The outputs of all layers together, which training keeps for the backward pass."""
     widest: int = 0
@@ -35,47 +36,58 @@ def trace(module: nn.Module, batches: Sequence[Tensor]) -> Trace:
     return watcher.watch(batches[-1])
 
 
-class _Watcher:
+class _Watcher(TorchFunctionMode):
+    """Hooks show it the layers' outputs, and as a mode it sees the arguments of each of torch's functions."""
+
     def __init__(self, module: nn.Module) -> None:
+        super().__init__()
         self._module = module.train()
         self._found = Trace()
         self._batch_size = 1
-        self._turns: dict[nn.Module, int] = {}
+        self._unused: dict[int, str] = {}
+        """The names of the parameters that have not been used yet, by their `id`."""
         for layer in module.modules():
-            if not isinstance(layer, torch.jit.ScriptModule):  # those take no hooks
-                layer.register_forward_pre_hook(self._before)
-                layer.register_forward_hook(self._after)
+            is_innermost = not list(layer.children())
+            if is_innermost and not isinstance(layer, torch.jit.ScriptModule):  # those take no hooks
+                layer.register_forward_hook(self._note_output)
 
     def watch(self, batch: Tensor) -> Trace:
         self._found = Trace(widest=batch[0].numel())
         self._batch_size = len(batch)
-        self._turns = {}
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        self._unused = {id(parameter): name for name, parameter in self._module.named_parameters()}
+        with torch.no_grad(), torch.random.fork_rng(devices=[]), self:
             output = self._module(batch)
         if not isinstance(output, Tensor):
-            raise TypeError(f"its forward must return a tensor of logits, not a {type(output).__name__}")
+            raise TypeError(
+                f"its forward must return one tensor of logits, not a {type(output).__name__}; "
+                "turn any auxiliary outputs off"
+            )
         self._found.output_shape = tuple(output.shape[1:])
-        self._found.parameters = self._parameters_by_turn()
         return self._found
 
-    def _before(self, layer: nn.Module, inputs: tuple[Any, ...]) -> None:
-        self._turns.setdefault(layer, len(self._turns))
-        if isinstance(layer, _BatchNorm) and inputs:
-            values = inputs[0][0, 0].numel()
+    def _note_output(self, layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+        if not isinstance(output, Tensor):
+            return
+        size = output.numel() // self._batch_size
+        self._found.activations += size
+        self._found.widest = max(self._found.widest, size)
+        if isinstance(layer, _BatchNorm):
+            values = output[0, 0].numel()
             self._found.fewest_normalised = min(values, self._found.fewest_normalised or values)
 
-    def _after(self, layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
-        if isinstance(output, Tensor) and not any(True for _ in layer.children()):
-            size = output.numel() // self._batch_size
-            self._found.activations += size
-            self._found.widest = max(self._found.widest, size)
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        result = function(*args, **kwargs)
+        first_result = result[0] if isinstance(result, tuple) and result else result
+        if isinstance(first_result, Tensor):  # asking for a shape is no use
+            self._note_use([*args, *kwargs.values()])
+        return result
 
-    def _parameters_by_turn(self) -> list[str]:
-        """A layer that is never called, as within attention, keeps its place after the one that is defined before."""
-        turns: dict[str, int] = {}
-        turn = 0
-        for name, _ in self._module.named_parameters():
-            owner = self._module.get_submodule(name.rpartition(".")[0])
-            turn = self._turns.get(owner, turn)
-            turns[name] = turn
-        return sorted(turns, key=turns.__getitem__)
+    def _note_use(self, arguments: Sequence[Any]) -> None:
+        for argument in arguments:
+            if isinstance(argument, list | tuple):
+                self._note_use(argument)
+            elif id(argument) in self._unused:
+                self._found.used_parameters.append(self._unused.pop(id(argument)))

@@ -91,9 +91,11 @@ class Layout:
     def of(cls, network: nn.Module, stages: Mapping[str, str]) -> "Layout":
         params = trained_shapes(network)
         stored = network.state_dict()
-        buffers = {
-            name: tuple(b.shape) for name, b in network.named_buffers() if b.is_floating_point() and name in stored
-        }
+        buffers = {}
+        for name, buffer in network.named_buffers():
+            # One that is not finite is a constant, such as attention's mask, and would make every update unusable.
+            if name in stored and buffer.is_floating_point() and buffer.isfinite().all():
+                buffers[name] = tuple(buffer.shape)
         return cls(Packing(params), Packing(buffers), {name: stages[name] for name in params})
 
     def names(self, stage: str) -> list[str]:
@@ -107,10 +109,15 @@ class Layout:
     @property
     def head(self) -> str:
         """The head's weight matrix, which has a row for each class."""
-        matrices = self.matrices("head")
-        if not matrices:
-            raise ValueError("the model has no weight matrix in its 'head' stage")
-        return matrices[-1]
+        self.require_head()
+        return self.matrices("head")[-1]
+
+    def require_head(self) -> None:
+        if not self.matrices("head"):
+            raise ValueError(
+                "the model has no weight matrix in its 'head' stage: "
+                "train one with a row for each class, or name the head in the model's `stage`"
+            )
 
     def flatten(self, tensors: Mapping[str, Tensor]) -> Weights:
         """Raises `ValueError` if a tensor is missing or has another shape."""

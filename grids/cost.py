@@ -1,5 +1,6 @@
 """How much work a run is, in its modality's unit. It orders the runs, and scales measured times to others."""
 
+import math
 from statistics import fmean
 
 from fl.attack import Campaign, Threat
@@ -21,7 +22,7 @@ def of_rounds(federation: Federation, data: Description, attack: Threat, evaluat
         epochs += attacked_rounds * attack.budget * (attack.effort() - honest_epochs)
     samples = epochs * TRAIN_SHARE * facts.samples / (facts.owners or federation.clients)
     if evaluated:
-        evaluations = 1 + -(-federation.rounds // federation.evaluate_every)
+        evaluations = 1 + math.ceil(federation.rounds / federation.evaluate_every)
         clean_and_triggered = 2 * _TEST_SHARE * facts.samples
         samples += evaluations * clean_and_triggered * _EVALUATION_WEIGHT
     return round(samples * data.modality.cost(facts.shape))

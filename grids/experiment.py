@@ -54,7 +54,7 @@ class Experiment:
         """Refuse a run that would not be what was planned. `network` is from its context."""
         config = self.run.config
         parts = {
-            "model": Part("model", config["model"], self.model, network.has_loaded_fixed),
+            "model": Part("model", config["model"], self.model, network.has_unusual_fixed),
             "attack": Part("attack", config["attack"], self.attack),
             "defense": Part("defense", config["defense"], self.defense),
         }

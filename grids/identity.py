@@ -39,8 +39,8 @@ class Part:
     use: str
     """A built-in's name, or `FILE@DIGEST:CLASS`."""
     component: Component
-    loads_fixed: bool = False
-    """Whether it is a model whose fixed tensors the run's `init` file changes."""
+    has_unusual_fixed: bool = False
+    """For a model, that property of its `Network`."""
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -56,11 +56,11 @@ class Part:
     def revision(self) -> int:
         """With those of its bases, so that a fix to one of ours also makes new runs of a plug-in built on it."""
         revision = sum(vars(base).get("revision", 0) for base in type(self.component).__mro__)
-        # Two kinds of run gave wrong results at the first revision. Every other run of these components keeps its id.
+        # Two fixes changed only some runs of a component, and its other runs keep their ids.
         if isinstance(self.component, Campaign) and self.component.changes_ids:
-            revision += 1
-        if self.loads_fixed:
-            revision += 1
+            revision += 1  # made-up ids gave the attackers away
+        if self.has_unusual_fixed:
+            revision += 1  # fixed tensors were not taken from `init`, or were exchanged though not finite
         return revision
 
     @cached_property

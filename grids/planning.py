@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from fl.attack import Campaign, NoAttack, Threat
+from fl.attack import NoAttack, Threat
 from fl.data import cache
 from fl.data.dataset import Description
 from fl.defense import Defense, HistoryRequest
 from fl.defenses.fedavg import FedAvg
 from fl.errors import InputError
+from fl.federation.fitting import check_together, check_trigger
 from fl.federation.memory import Footprint, memory_need
 from fl.federation.settings import Federation
 from fl.model import Model, Network
@@ -28,7 +29,7 @@ from grids.schema import validated
 T = TypeVar("T")
 _NO_ATTACK = Part("attack", "none", NoAttack())
 _FEDAVG = Part("defense", "fedavg", FedAvg())
-_BEARING_ON_PRETRAINING = ("dataset", "image_size", "precision", "pretrain")
+_SETTINGS_OF_PRETRAINING = ("dataset", "image_size", "precision", "pretrain")
 
 
 def plan(source: str, sets: Sequence[str] = (), adds: Sequence[str] = ()) -> Plan:
@@ -80,9 +81,8 @@ class _Planner:
         parts["model"] = model.part
         attack, defense = parts["attack"].component, parts["defense"].component
         assert isinstance(attack, Threat) and isinstance(defense, Defense)
-        self._check_attack(parts["attack"], federation, data)
-        if attack.needs_head or defense.needs_head:
-            model.layout.head  # noqa: B018 - raises if there is none
+        check_together(federation, model.layout, attack, defense)
+        self._once(("trigger", parts["attack"].digest, data), lambda: check_trigger(attack, data))
 
         run_id, config, revisions = identify(federation, parts)
         self._check_named_history(defense, config, data)
@@ -109,7 +109,9 @@ class _Planner:
     def _parts(self, combination: Combination, federation: Federation, data: Description) -> dict[str, Part]:
         choices, values, _ = combination
         of_attack = values["attack"]
-        if (of_attack.get("stop") or 0) >= federation.rounds >= of_attack.get("start", 0):
+        stops_at_or_after_the_end = (of_attack.get("stop") or 0) >= federation.rounds
+        starts_in_time = of_attack.get("start", 0) <= federation.rounds
+        if stops_at_or_after_the_end and starts_in_time:
             del of_attack["stop"]  # it has no effect, and equal work must have one id
         budget_field = choices["attack"].component.model_fields.get("budget")
         setup = federation.setup(data, budget=of_attack.get("budget", budget_field.default if budget_field else 0))
@@ -127,14 +129,6 @@ class _Planner:
         key = ("model", part.digest, data.facts.shape, data.facts.classes, init_file)
         return self._once(key, lambda: _try_model(part, data, init_file))
 
-    def _check_attack(self, part: Part, federation: Federation, data: Description) -> None:
-        attack = part.component
-        assert isinstance(attack, Threat)
-        if isinstance(attack, Campaign) and attack.start > federation.rounds:
-            raise ValueError(f"start is round {attack.start}, but the run has only {federation.rounds} rounds")
-        shape = data.facts.shape
-        self._once(("trigger", part.digest, shape), lambda: data.modality.trigger(attack.trigger, shape))
-
     def _check_named_history(self, defense: Defense, config: dict[str, Any], data: Description) -> None:
         named = histories.named_history(defense)
         if named:
@@ -145,9 +139,9 @@ class _Planner:
         """The ids of the shared work that comes before the run."""
         needs = []
         if federation.init == "pretrained":
-            bearing = {name: getattr(federation, name) for name in _BEARING_ON_PRETRAINING}
-            key: Hashable = ("pretraining", *bearing.values(), model.part.digest)
-            needs.append(self._once(key, lambda: self._pretraining(Federation(**bearing), data, model)))
+            settings = {name: getattr(federation, name) for name in _SETTINGS_OF_PRETRAINING}
+            key: Hashable = ("pretraining", *settings.values(), model.part.digest)
+            needs.append(self._once(key, lambda: self._pretraining(Federation(**settings), data, model)))
         request = defense.history_request()
         if request:
             key = ("recording", federation, model.part.digest, request)
@@ -196,4 +190,6 @@ def _try_model(part: Part, data: Description, init_file: Path | None) -> _TriedM
         )
     if init_file:
         network.load(init_file)
-    return _TriedModel(replace(part, loads_fixed=network.has_loaded_fixed), network.layout, Footprint.of(network))
+    return _TriedModel(
+        replace(part, has_unusual_fixed=network.has_unusual_fixed), network.layout, Footprint.of(network)
+    )

@@ -15,9 +15,8 @@ class RunSettings(Federation):
 
 
 def logs_features(wanted: bool | None, layout: Layout) -> bool:
-    has_head = bool(layout.matrices("head"))
     if wanted is None:
-        return has_head and layout.params.size <= MOST_PARAMETERS_LOGGED
-    if wanted and not has_head:
-        raise ValueError("features is true, but the model has no weight matrix in its 'head' stage")
+        return bool(layout.matrices("head")) and layout.params.size <= MOST_PARAMETERS_LOGGED
+    if wanted:
+        layout.require_head()
     return wanted

@@ -46,7 +46,7 @@ class MyModel(Model):
     width: int = Field(16, ge=1)
     """Channels of each convolution."""
 
-    def build(self, shape: tuple[int, int, int], classes: int) -> nn.Module:
+    def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
         def block(inputs: int, stride: int) -> nn.Module:
             conv = nn.Conv2d(inputs, self.width, 3, stride, padding=1, bias=False)
             return nn.Sequential(conv, nn.BatchNorm2d(self.width), nn.ReLU())

@@ -48,8 +48,9 @@ class RunContext:
             network.load(Path(self.federation.init))  # for its fixed tensors
         return network
 
-    def new_learner(self, device: torch.device) -> Learner:
-        return Learner(self.new_network(), self.data, device, self.federation.precision)
+    def new_learner(self, device: torch.device, data_there: Dataset | None = None) -> Learner:
+        """`data_there` is this run's data, if the device holds a copy already."""
+        return Learner(self.new_network(), data_there or self.data, device, self.federation.precision)
 
     @cached_property
     def partition(self) -> Partition:
@@ -68,6 +69,13 @@ class RunContext:
         """The round's clients by rising number, each with its rank in the pool if it attacks."""
         federation = self.federation
         return schedule.participants(self.attack, federation.clients, federation.clients_per_round, round, self.stream)
+
+    def honest_clients(self, round: int) -> list[int]:
+        return [client for client, rank in self.participants(round).items() if rank is None]
+
+    def attackers(self, round: int) -> dict[int, int]:
+        """The round's attacking clients, each with its rank in the pool."""
+        return {client: rank for client, rank in self.participants(round).items() if rank is not None}
 
     @property
     def identities(self) -> Identities:

@@ -1,5 +1,10 @@
-"""The ids under which a defense sees the clients."""
+"""How clients appear to a defense.
 
+A *client* is a number from 0, which the simulation alone knows. An *identity* is a client's number or, from the count
+of clients up, one that an attacker has made up. An *id* is what the defense sees of an identity.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fl.attack import Campaign, Threat
@@ -11,40 +16,34 @@ _ID_BITS = 53
 
 @dataclass(frozen=True)
 class Identities:
-    """Clients go by their own numbers, unless the attackers take new ids.
-
-    Then every id, an honest client's too, is a random number, so that neither its value nor its order tells anything.
-    """
-
     attack: Threat
     clients: int
     seed: int
 
     @property
     def are_hidden(self) -> bool:
+        """Whether attackers make identities up. Then all ids are random, so that no value or order tells anything."""
         return isinstance(self.attack, Campaign) and self.attack.changes_ids
 
     def id_of(self, identity: int) -> int:
-        """An *identity* is a client's number or, from `clients` up, one that an attacker has made up."""
         if not self.are_hidden:
             return identity
         return Stream.of(self.seed, "id", identity).seed % 2**_ID_BITS
 
-    def of_attackers(self, round: int, attackers: list[int], attack_counts: dict[str, int]) -> dict[int, int]:
-        """The id of each of the round's attackers. It adds this round to `attack_counts`, their rounds so far."""
-        ids = {}
-        for place, client in enumerate(attackers):
-            ids[client] = self.id_of(self._identity(round, place, client, attack_counts))
-        return ids
-
-    def _identity(self, round: int, place: int, client: int, attack_counts: dict[str, int]) -> int:
+    def of_attacker(self, round: int, place: int, client: int, attack_counts: Mapping[str, int]) -> int:
+        """The identity of the round's attacker at that place. `attack_counts` has each client's earlier attacks."""
         attack = self.attack
         assert isinstance(attack, Campaign)
         if attack.sybils:
-            earlier_rounds = attack.turn(round) or 0
-            return self.clients + (earlier_rounds * attack.budget + place) % attack.sybils
+            earlier_submissions = (attack.turn(round) or 0) * attack.budget + place
+            return self.clients + earlier_submissions % attack.sybils
         if attack.reset_after:
-            earlier_attacks = attack_counts.get(str(client), 0)
-            attack_counts[str(client)] = earlier_attacks + 1
-            return client + self.clients * (1 + earlier_attacks // attack.reset_after)
+            resets = attack_counts.get(str(client), 0) // attack.reset_after
+            return client + self.clients * (1 + resets)
+        return client
+
+    def claims_size_of(self, identity: int, client: int) -> int:
+        """The client whose sample count it claims. Sybils have one client's data, and equal counts would show it."""
+        if isinstance(self.attack, Campaign) and self.attack.sybils and identity >= self.clients:
+            return int(Stream.of(self.seed, "claimed size", identity).rng().integers(self.clients))
         return client

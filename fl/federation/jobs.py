@@ -9,10 +9,12 @@ from fl.attack import Attacker, Campaign, Coalition, carry_out
 from fl.federation.context import RunContext
 from fl.federation.messages import Broadcast, ClientUpdate, EvaluationResult, Snapshot, TrainingResult
 from fl.packing import moved
+from fl.recipes import Recipe
 from fl.training.learner import Learner
 from fl.training.trainer import Training
 
 Given = TypeVar("Given", contravariant=True)
+"""What a job starts from, such as a `Broadcast`."""
 Result = TypeVar("Result", covariant=True)
 
 EVALUATED_AT_ONCE = 2000
@@ -45,18 +47,21 @@ class HonestJob:
         return f"the training of {_listed(self.clients)} in round {self.round}"
 
     def cost(self, context: RunContext) -> float:
-        cost = 0
-        for client in self.clients:
-            recipe = context.federation.client.draw(context.client_stream(self.round, client))
-            cost += recipe.epochs * len(context.partition.clients[client])
-        return cost
+        held = context.partition.clients
+        return sum(self._recipe(context, client).epochs * len(held[client]) for client in self.clients)
+
+    def _recipe(self, context: RunContext, client: int) -> Recipe:
+        return context.federation.client.draw(context.client_stream(self.round, client))
 
     def run(self, context: RunContext, learner: Learner, given: Broadcast) -> TrainingResult:
         trainings = {}
         for client in self.clients:
-            stream = context.client_stream(self.round, client)
-            recipe = context.federation.client.draw(stream)
-            trainings[client] = Training(given.model, context.partition.clients[client], recipe, stream)
+            trainings[client] = Training(
+                start=given.model,
+                samples=context.partition.clients[client],
+                recipe=self._recipe(context, client),
+                stream=context.client_stream(self.round, client),
+            )
         return _train_honestly("train", trainings, learner)
 
 
@@ -115,9 +120,10 @@ class AttackJob:
         # `moved` also copies, so the attack may change its state in place.
         state = moved(given.coalition, learner.device) if isinstance(context.attack, Coalition) else None
         submissions = carry_out(context.attack, attackers, state)
+        updates = {client: ClientUpdate.of(sent) for client, sent in zip(self.ranks, submissions, strict=True)}
         return TrainingResult(
             phase="attack",
-            updates=dict(zip(self.ranks, map(ClientUpdate.of, submissions), strict=True)),
+            updates=updates,
             seconds=time.perf_counter() - began,
             kernels=learner.kernels,
             coalition=moved(state, "cpu"),
@@ -158,6 +164,8 @@ class EvaluationJob:
     def run(self, context: RunContext, learner: Learner, given: Snapshot) -> EvaluationResult:
         began = time.perf_counter()
         part = slice(self.first_sample, self.first_sample + EVALUATED_AT_ONCE)
+        # For a trigger or a network that draws from torch's generator.
+        context.stream.sub("evaluation", self.round, self.first_sample).seed_torch(learner.device)
         trigger = context.measured_trigger(moved(given.coalition, "cpu"))
         clean = learner.count_clean(given.model, part)
         triggered = learner.count_triggered(given.model, part, trigger)
@@ -165,15 +173,13 @@ class EvaluationJob:
         return EvaluationResult(clean=clean, triggered=triggered, floor=floor, seconds=time.perf_counter() - began)
 
 
-def training_jobs(context: RunContext, round: int, clients_a_job: int = 1) -> list[TrainingJob]:
-    """All that must be done before the server can take the round's step."""
-    participants = context.participants(round)
-    honest = [client for client, rank in participants.items() if rank is None]
-    attackers = {client: rank for client, rank in participants.items() if rank is not None}
+def training_jobs(context: RunContext, round: int, clients_per_job: int = 1) -> list[TrainingJob]:
+    """All that must be done before the server can take the round's step. Honest clients go in groups of that size."""
+    honest, attackers = context.honest_clients(round), context.attackers(round)
 
     jobs: list[TrainingJob] = []
-    for first in range(0, len(honest), clients_a_job):
-        jobs.append(HonestJob(round, tuple(honest[first : first + clients_a_job])))
+    for first in range(0, len(honest), clients_per_job):
+        jobs.append(HonestJob(round, tuple(honest[first : first + clients_per_job])))
     if attackers and isinstance(context.attack, Coalition):
         jobs.append(AttackJob(round, attackers))
     else:

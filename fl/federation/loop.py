@@ -11,13 +11,14 @@ from fl.data import cache
 from fl.defense import Defense, HistoryRequest
 from fl.federation import pretraining
 from fl.federation.context import RunContext
+from fl.federation.fitting import check_together, check_trigger
 from fl.federation.jobs import evaluation_jobs, training_jobs
 from fl.federation.observer import Observer
 from fl.federation.records import Measures, RoundRecord
 from fl.federation.server import Server, first_state
 from fl.federation.settings import Federation
 from fl.model import Model
-from fl.training.devices import prepare
+from fl.training.devices import prepare, require_bf16
 from fl.training.learner import Learner
 from fl.weights import Weights
 
@@ -40,8 +41,12 @@ def federate(
 ) -> Iterator[RoundOutcome]:
     """Each round's outcome, from round 0. The hashes are those of `fedmast run`, for which torch gets one thread."""
     context = fitted_context(federation, model, attack, defense)
-    learner = context.new_learner(prepare(device))
     network = context.new_network()
+    check_together(context.federation, network.layout, context.attack, context.defense)
+    check_trigger(context.attack, context.data.description)
+    if federation.precision == "bf16":
+        require_bf16(device)
+    learner = context.new_learner(prepare(device))
     pretrained = _pretrain(context, learner) if federation.init == "pretrained" else None
     with tempfile.TemporaryDirectory() as scratch:
         request = context.defense.history_request()
@@ -55,7 +60,7 @@ def _run_rounds(server: Server, learner: Learner) -> Iterator[RoundOutcome]:
     yield _evaluated(server.initial_record(), server, learner)
     for round in range(1, context.federation.rounds + 1):
         broadcast = server.broadcast()
-        jobs = training_jobs(context, round)
+        jobs = training_jobs(context, round, clients_per_job=context.federation.clients_per_round)
         # An attack gets a copy, as it would in another process.
         results = [job.run(context, learner, broadcast.copy()) for job in jobs]
         yield _evaluated(server.step(results), server, learner)

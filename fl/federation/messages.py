@@ -55,7 +55,7 @@ class TrainingResult:
     phase: Literal["train", "attack", "defense"]
     """Whose work it was: honest clients', attackers', or the server's own for its defense."""
     updates: dict[int, ClientUpdate]
-    """By client."""
+    """By client; for the server's own training, by the job's number."""
     seconds: float
     kernels: str
     coalition: State | None = None

@@ -24,20 +24,20 @@ class ServerOptimiser(Settings):
     momentum: float | None = Field(None, ge=0, lt=1)
     """Weight of the earlier steps. Unset: 0 with `sgd`, and 0.9 with `adam`."""
 
-    def change(self, step: Tensor, memory: State) -> tuple[Tensor, State]:
-        """The change of the parameters, and the memory for the next round. It leaves its arguments as they are."""
+    def change(self, step: Tensor, state: State) -> tuple[Tensor, State]:
+        """The change of the parameters, and the state for the next round. It leaves its arguments as they are."""
         if self.optimizer == "adam":
-            return self._adam(step, memory)
-        return self._sgd(step, memory)
+            return self._adam(step, state)
+        return self._sgd(step, state)
 
-    def _sgd(self, step: Tensor, memory: State) -> tuple[Tensor, State]:
+    def _sgd(self, step: Tensor, state: State) -> tuple[Tensor, State]:
         if not self.momentum:
             return self.lr * step, {}
-        velocity = self.momentum * memory.get("velocity", 0) + step
+        velocity = self.momentum * state.get("velocity", 0) + step
         return self.lr * velocity, {"velocity": velocity}
 
-    def _adam(self, step: Tensor, memory: State) -> tuple[Tensor, State]:
+    def _adam(self, step: Tensor, state: State) -> tuple[Tensor, State]:
         momentum = _ADAM_MOMENTUM if self.momentum is None else self.momentum
-        mean = momentum * memory.get("mean", 0) + (1 - momentum) * step
-        squares = _ADAM_SQUARES_DECAY * memory.get("squares", 0) + (1 - _ADAM_SQUARES_DECAY) * step.square()
+        mean = momentum * state.get("mean", 0) + (1 - momentum) * step
+        squares = _ADAM_SQUARES_DECAY * state.get("squares", 0) + (1 - _ADAM_SQUARES_DECAY) * step.square()
         return self.lr * mean / (torch.sqrt(squares) + _ADAM_FLOOR), {"mean": mean, "squares": squares}

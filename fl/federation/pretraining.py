@@ -1,5 +1,6 @@
 """Central training on the whole training split, an epoch at a time, for `init = "pretrained"`."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +24,7 @@ def untrained(context: RunContext, network: Network) -> Midway:
 def epochs(context: RunContext) -> int:
     """How many are begun before `max_steps` is reached."""
     recipe, samples = context.federation.pretrain.recipe, len(context.data.train.labels)
-    return -(-recipe.steps(samples) // recipe.steps_an_epoch(samples))
+    return math.ceil(recipe.steps(samples) / recipe.steps_an_epoch(samples))
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,8 @@ class PretrainingJob:
     def run(self, context: RunContext, learner: Learner, given: Midway) -> Midway:
         everything = np.arange(len(learner.labels))
         training = Training(given.weights, everything, context.federation.pretrain.recipe, _stream(context))
-        weights, memory = learner.trainer.train_epoch(training, self.epoch, given.memory)
+        weights, optimiser_state = learner.trainer.train_epoch(training, self.epoch, given.optimiser_state)
         if not weights.is_finite():
             raise ValueError(f"pretraining diverged in epoch {self.epoch + 1}: lower pretrain.lr")
-        assert memory is not None
-        return Midway(weights.to("cpu"), memory.cpu())
+        assert optimiser_state is not None
+        return Midway(weights.to("cpu"), optimiser_state.cpu())

@@ -20,7 +20,7 @@ class Ruling:
     model: Weights
     applied: Tensor | None
     """The change of the parameters; None if the model was kept."""
-    optimiser_memory: State
+    optimiser_state: State
     policy: str
     events: list[str]
     accepted: list[bool]
@@ -35,7 +35,7 @@ class Screened:
     round: Round
     rows: list[int]
     """Where each of them was in the whole round."""
-    everyone: int
+    total: int
     """How many updates the whole round had."""
 
     @classmethod
@@ -47,7 +47,7 @@ class Screened:
             return cls(round, rows, len(round))
         return cls(round.take(torch.tensor(rows, dtype=torch.int64)), rows, len(round))
 
-    def spread(self, values: Any, missing: Any = None) -> list[Any]:
+    def for_all_clients(self, values: Any, missing: Any = None) -> list[Any]:
         """A value for each finite update, or one for them all, as a list over the whole round."""
         if isinstance(values, Tensor | np.ndarray | np.generic):
             values = values.tolist()
@@ -56,7 +56,7 @@ class Screened:
         if len(values) != len(self.rows):
             raise ValueError(f"the defense gave {len(values)} values for {len(self.rows)} clients")
         by_row = dict(zip(self.rows, values, strict=True))
-        return [by_row.get(row, missing) for row in range(self.everyone)]
+        return [by_row.get(row, missing) for row in range(self.total)]
 
 
 def _is_finite(rows: Tensor) -> Tensor:
@@ -66,46 +66,48 @@ def _is_finite(rows: Tensor) -> Tensor:
     return rows.amin(1).isfinite() & rows.amax(1).isfinite()
 
 
-def rule(
+def rule(defense: Defense, round: Round, model: Weights, state: State) -> Ruling:
+    """Ask the defense about any round, and apply its step as it is."""
+    return rule_on(Screened.of(round), defense, model, state, optimiser=ServerOptimiser(), optimiser_state={})
+
+
+def rule_on(
+    screened: Screened,
     defense: Defense,
-    round: Round | Screened,
     model: Weights,
     state: State,
-    optimiser: ServerOptimiser | None = None,
-    optimiser_memory: State | None = None,
+    *,
+    optimiser: ServerOptimiser,
+    optimiser_state: State,
 ) -> Ruling:
-    """Ask the defense, and apply its verdict.
-
-    Whatever the defense, updates that are not finite are rejected unseen, the rest come in the order of
-    their ids, and the global model stays finite.
-    """
-    screened = round if isinstance(round, Screened) else Screened.of(round)
+    """Whatever the defense, updates that are not finite are rejected unseen, and the global model stays finite."""
     verdict = _ask(defense, screened.round, model, state)
-    events, applied, memory = list(verdict.events), None, optimiser_memory or {}
+    events = list(verdict.events)
+    applied = None
     if verdict.step is not None:
         step = _checked(verdict.step, model)
-        change, next_memory = (optimiser or ServerOptimiser()).change(step.update, memory)
+        change, next_state = optimiser.change(step.update, optimiser_state)
         stepped = Weights(model.params + change, step.buffers.clone())
-        if stepped.is_finite() and all(tensor.isfinite().all() for tensor in next_memory.values()):
-            model, applied, memory = stepped, change, next_memory
+        if stepped.is_finite() and all(tensor.isfinite().all() for tensor in next_state.values()):
+            model, applied, optimiser_state = stepped, change, next_state
         else:
             events.append("overflow")
 
-    decisions = screened.spread(True if verdict.accepted is None else verdict.accepted, missing=False)
+    decisions = screened.for_all_clients(True if verdict.accepted is None else verdict.accepted, missing=False)
     accepted = [bool(decision) for decision in decisions]
-    reasons = screened.spread(verdict.reasons, missing="non-finite")
+    reasons = screened.for_all_clients(verdict.reasons, missing="non-finite")
     for row, is_accepted in enumerate(accepted):
         if not reasons[row]:
             reasons[row] = None if is_accepted else "rejected"
     return Ruling(
         model=model,
         applied=applied,
-        optimiser_memory=memory,
+        optimiser_state=optimiser_state,
         policy="keep" if applied is None else verdict.policy,
         events=events,
         accepted=accepted,
         reasons=reasons,
-        columns={name: screened.spread(values) for name, values in verdict.columns.items()},
+        columns={name: screened.for_all_clients(values) for name, values in verdict.columns.items()},
     )
 
 

@@ -18,7 +18,7 @@ from fl.federation.context import RunContext
 from fl.federation.messages import Broadcast, ClientUpdate, Snapshot, TrainingResult
 from fl.federation.observer import Observer
 from fl.federation.records import RoundRecord, UpdateRecord
-from fl.federation.ruling import Ruling, Screened, rule
+from fl.federation.ruling import Ruling, Screened, rule_on
 from fl.federation.state import ServerState
 from fl.model import Network
 from fl.packing import State
@@ -35,7 +35,9 @@ class _Arrival(NamedTuple):
     id: int
     """What the defense sees."""
     client: int
+    """Who really sent it."""
     samples: int
+    claimed_samples: int
     malicious: bool
     sent: ClientUpdate
 
@@ -70,9 +72,12 @@ class Server:
 
     def snapshot_of(self, round: int, model: Weights, coalition: State) -> Snapshot:
         """For this round or an earlier one, from the model and the coalition's state that it ended with."""
+        return Snapshot(model, coalition, self.state.unattacked if self._has_floor(round) else None)
+
+    def _has_floor(self, round: int) -> bool:
+        """Whether an attack that changes its trigger has begun, so that the unattacked model is measured too."""
         attack = self.context.attack
-        is_attacked = isinstance(attack, Coalition) and round >= attack.start
-        return Snapshot(model, coalition, self.state.unattacked if is_attacked else None)
+        return isinstance(attack, Coalition) and attack.changes_trigger and round >= attack.start
 
     def initial_record(self) -> RoundRecord:
         return RoundRecord(round=0, weights_hash=self.state.model.hash())
@@ -92,8 +97,14 @@ class Server:
         with _timed(seconds, "logging"):  # first, in case the defense changes the updates in place
             observed = self._observe(screened)
         with _timed(seconds, "defense"):
-            optimiser = self.context.federation.server
-            ruling = rule(self.context.defense, screened, state.model, state.defense, optimiser, state.optimiser)
+            ruling = rule_on(
+                screened,
+                self.context.defense,
+                state.model,
+                state.defense,
+                optimiser=self.context.federation.server,
+                optimiser_state=state.optimiser,
+            )
         self._advance(number, ruling)
 
         return RoundRecord(
@@ -110,24 +121,29 @@ class Server:
 
     def _arrivals(self, number: int, results: Sequence[TrainingResult]) -> list[_Arrival]:
         """The clients' updates by the ids under which they come, so that their order tells nothing."""
-        context = self.context
         sent: dict[int, ClientUpdate] = {}
         for result in results:
             if result.phase != "defense":
                 sent |= result.updates
-        ranks = context.participants(number)
-        attackers = [client for client, rank in ranks.items() if rank is not None]
-        attacker_ids = context.identities.of_attackers(number, attackers, self.state.attack_counts)
-
-        arrivals = []
-        for drawn, rank in ranks.items():
-            if rank is None:
-                client, seen_as = drawn, context.identities.id_of(drawn)
-            else:
-                client, seen_as = context.pool_clients[rank], attacker_ids[drawn]
-            samples = len(context.partition.clients[client])
-            arrivals.append(_Arrival(seen_as, client, samples, malicious=rank is not None, sent=sent[drawn]))
+        context, arrivals = self.context, []
+        for client in context.honest_clients(number):
+            arrivals.append(self._arrival(sent[client], identity=client, sender=client, malicious=False))
+        for place, (client, rank) in enumerate(context.attackers(number).items()):
+            identity = context.identities.of_attacker(number, place, client, self.state.attack_counts)
+            # A Sybil takes the place of the client that was drawn, but is another.
+            arrivals.append(self._arrival(sent[client], identity, sender=context.pool_clients[rank], malicious=True))
         return sorted(arrivals, key=lambda arrival: arrival.id)
+
+    def _arrival(self, sent: ClientUpdate, identity: int, sender: int, malicious: bool) -> _Arrival:
+        identities, held = self.context.identities, self.context.partition.clients
+        return _Arrival(
+            id=identities.id_of(identity),
+            client=sender,
+            samples=len(held[sender]),
+            claimed_samples=sent.claimed_samples or len(held[identities.claims_size_of(identity, sender)]),
+            malicious=malicious,
+            sent=sent,
+        )
 
     def _round(self, number: int, arrivals: list[_Arrival], results: Sequence[TrainingResult]) -> Round:
         """What the defense is given."""
@@ -135,7 +151,7 @@ class Server:
         return Round(
             number=number,
             clients=[arrival.id for arrival in arrivals],
-            samples=torch.tensor([arrival.sent.claimed_samples or arrival.samples for arrival in arrivals]),
+            samples=torch.tensor([arrival.claimed_samples for arrival in arrivals]),
             updates=_stacked([arrival.sent.update for arrival in arrivals]),
             buffers=_stacked([arrival.sent.buffers for arrival in arrivals]),
             layout=self.network.layout,
@@ -155,17 +171,19 @@ class Server:
         if self.observer is None or not screened.rows:
             return {}
         columns = self.observer.columns(screened.round, self.state.observer)
-        return {name: screened.spread(values) for name, values in columns.items()}
+        return {name: screened.for_all_clients(values) for name, values in columns.items()}
 
     def _advance(self, number: int, ruling: Ruling) -> None:
-        state, attack = self.state, self.context.attack
-        if isinstance(attack, Coalition) and attack.changes_trigger and number == attack.start:
+        state = self.state
+        if self._has_floor(number) and not self._has_floor(number - 1):
             state.unattacked = state.model
+        for client in map(str, self.context.attackers(number)):
+            state.attack_counts[client] = state.attack_counts.get(client, 0) + 1
         if ruling.applied is not None:
             state.last_change = Weights(ruling.applied, ruling.model.buffers - state.model.buffers)
             if self.observer is not None:
                 self.observer.note_change(ruling.applied, state.observer)
-        state.model, state.optimiser, state.round = ruling.model, ruling.optimiser_memory, number
+        state.model, state.optimiser, state.round = ruling.model, ruling.optimiser_state, number
 
     def _update_records(self, arrivals: list[_Arrival], ruling: Ruling) -> list[UpdateRecord]:
         has_aliases = self.context.identities.are_hidden

@@ -23,7 +23,7 @@ class ServerState:
     coalition: State = field(default_factory=dict)
     """The attackers' own memory. The server only keeps it for them, and no defense sees it."""
     attack_counts: dict[str, int] = field(default_factory=dict)
-    """Each attacker's rounds of attack so far, where they decide when it takes a new id."""
+    """Each attacker's rounds of attack so far, which decide when it takes a new id."""
     unattacked: Weights | None = None
     """The last model before the attack began, if the attack changes its trigger."""
 
@@ -31,12 +31,12 @@ class ServerState:
         """For `fl.packing.pack`. It leaves out `round`, which the rows that are stored with it tell."""
         stored = {
             "model": list(self.model),
-            "last_change": list(self.last_change or ()),
+            "last_change": _stored(self.last_change),
             "defense": self.defense,
             "optimiser": self.optimiser,
             "coalition": self.coalition,
             "attack_counts": self.attack_counts,
-            "unattacked": list(self.unattacked or ()),
+            "unattacked": _stored(self.unattacked),
         }
         return stored | {_OBSERVED + name: value for name, value in self.observer.items()}
 
@@ -54,6 +54,10 @@ class ServerState:
             attack_counts=stored["attack_counts"],
             unattacked=_weights(stored.get("unattacked")),
         )
+
+
+def _stored(weights: Weights | None) -> list:
+    return [] if weights is None else list(weights)
 
 
 def _weights(stored: list | None) -> Weights | None:

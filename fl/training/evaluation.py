@@ -31,7 +31,7 @@ class TriggeredCounts(NamedTuple):
 def _logits(network: PlacedNetwork, samples: Tensor, trigger: Trigger | None = None) -> Tensor:
     parts = []
     for batch in samples.split(network.inference_batch):
-        inputs = network.network.data.modality.decode(batch)
+        inputs = network.modality.decode(batch)
         if trigger is not None:
             inputs = trigger.stamp(inputs)
         parts.append(network.logits(inputs))

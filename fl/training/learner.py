@@ -26,7 +26,7 @@ class Learner:
 
     def __init__(self, network: Network, data: Dataset, device: torch.device, precision: Precision = "fp32") -> None:
         self.network, self.layout, self.device = network, network.layout, device
-        self.labels = data.train.labels.numpy()
+        self.labels = data.train.labels.cpu().numpy()
         """Of the training split, on the host."""
         self.data = data.to(device)
         self.placed = PlacedNetwork(network, device, precision)

@@ -11,7 +11,7 @@ from fl.recipes import Recipe
 class Optimiser(Protocol):
     """It changes its tensors only in place, and reads nothing back from their device."""
 
-    memory: Tensor
+    state: Tensor
     """All that it carries from one step to the next. Zeros are a fresh start."""
 
     def step(self, params: Tensor, gradient: Tensor, rate: Tensor) -> None:
@@ -23,14 +23,14 @@ class Sgd:
 
     def __init__(self, recipe: Recipe, params: Tensor) -> None:
         self._recipe = recipe
-        self.memory = torch.zeros_like(params)
+        self.state = torch.zeros_like(params)
 
     def step(self, params: Tensor, gradient: Tensor, rate: Tensor) -> None:
         if self._recipe.weight_decay:
             gradient.add_(params, alpha=self._recipe.weight_decay)
         if self._recipe.mask is not None:  # after the penalty, so that masked coordinates do not move at all
             gradient.mul_(self._recipe.mask)
-        velocity = self.memory
+        velocity = self.state
         torch.add(gradient, velocity, alpha=self._recipe.momentum, out=velocity)
         params.addcmul_(velocity, rate, value=-1)
 

@@ -1,11 +1,11 @@
 """A network on its device, into which any weights can be loaded."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.func import functional_call
 
 from fl.model import Network
 from fl.weights import Weights
@@ -30,7 +30,8 @@ class PlacedNetwork:
     def __init__(self, network: Network, device: torch.device, precision: Precision) -> None:
         self.network, self.device, self.precision = network, device, precision
         self.module = network.module.to(device)
-        layout = network.layout
+        self.modality = network.data.modality
+        self.layout = layout = network.layout
         self.weights = Weights(
             params=torch.zeros(layout.params.size, device=device),
             buffers=torch.zeros(layout.buffers.size, device=device),
@@ -43,13 +44,15 @@ class PlacedNetwork:
         self._counters = [buffer for buffer in self.module.buffers() if not buffer.is_floating_point()]
         self._first_counts = [counter.clone() for counter in self._counters]
         dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-        self.feed = network.data.modality.feed(network, device, dtype)
+        self.feed = self.modality.feed(network, device, dtype)
 
     @property
     def least_batch(self) -> int:
         """The fewest inputs from which BatchNorm may take statistics."""
-        values_an_input = self.network.trace.fewest_normalised or LEAST_VALUES
-        return -(-LEAST_VALUES // values_an_input)
+        values_an_input = self.network.trace.fewest_normalised
+        if values_an_input is None:
+            return 1
+        return math.ceil(LEAST_VALUES / values_an_input)
 
     @property
     def inference_batch(self) -> int:
@@ -71,16 +74,14 @@ class PlacedNetwork:
             self.module.train(training)
 
     def logits(self, inputs: Tensor) -> Tensor:
-        prepared = self.feed.prepare(inputs)
         with self._arithmetic():
-            return self.module(prepared).float()
+            return self.feed.forward(inputs).float()
 
     def detached_logits(self, inputs: Tensor) -> Tensor:
         """On a copy of the loaded weights, so that their gradient stays right after other weights are loaded."""
-        own = Weights(self.weights.params.clone(), self.weights.buffers.clone())
-        prepared = self.feed.prepare(inputs, torch_only=True)
+        tensors = self.layout.unflatten(self.weights.clone())
         with self._arithmetic():
-            return functional_call(self.module, self.network.layout.unflatten(own), (prepared,)).float()
+            return self.feed.forward(inputs, tensors).float()
 
     def _arithmetic(self) -> AbstractContextManager[Any]:
         if self.precision == "bf16":

@@ -22,7 +22,7 @@ class TrainingStep:
         self._params = network.weights.params
         self._origin = self._params.clone()
         self._gradient = torch.empty_like(self._params)
-        self._gradient_parts = list(network.network.layout.params.views(self._gradient).values())
+        self._gradient_parts = list(network.layout.params.views(self._gradient).values())
         self.batcher = Batcher(data, recipe, network.least_batch)
         self.optimiser = optimiser_for(recipe, self._params)
 
@@ -53,4 +53,4 @@ class TrainingStep:
         if self._recipe.project:
             torch.add(self._origin, self._recipe.project(self._params - self._origin), out=self._params)
         if not self._recipe.keep_momentum:
-            self.optimiser.memory.zero_()
+            self.optimiser.state.zero_()

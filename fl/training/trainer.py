@@ -31,8 +31,8 @@ class Midway(NamedTuple):
     """A training between two of its epochs."""
 
     weights: Weights
-    memory: Tensor | None = None
-    """The optimiser's; None before the first epoch."""
+    optimiser_state: Tensor | None = None
+    """None before the first epoch."""
 
 
 class Trainer:
@@ -51,13 +51,13 @@ class Trainer:
             results.append(self._weights())
         return results
 
-    def train_epoch(self, training: Training, epoch: int, memory: Tensor | None) -> Midway:
+    def train_epoch(self, training: Training, epoch: int, optimiser_state: Tensor | None) -> Midway:
         """One epoch of a training that is too long to do at once. `training.start` is where the last one ended."""
         step = self._begin(training)
-        if memory is not None:
-            step.optimiser.memory.copy_(memory)
+        if optimiser_state is not None:
+            step.optimiser.state.copy_(optimiser_state)
         self._run_epoch(step, training, epoch)
-        return Midway(self._weights(), step.optimiser.memory)
+        return Midway(self._weights(), step.optimiser.state)
 
     def _begin(self, training: Training) -> TrainingStep:
         self._network.load(training.start)

@@ -1,34 +1,33 @@
-"""Handing images to a network: normalised, and laid out as its kernels want them."""
+"""Running a network on images: normalised, and laid out as its kernels want them."""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from fl.model import Network
 from fl.vision.kernels import lanes_for
 from fl.vision.layers import is_layered
 
-_LANES_BLOCK, _LANES_PIXELS = 32, 2048
-"""A batch of inference in lanes has a block of images for each time that one image goes into that many pixels."""
+_LANES_BLOCK = 32
+"""Images. A batch of inference in lanes is a whole number of such blocks."""
+_LANES_PIXELS = 65_536
+"""About how many such a batch has, so that it stays in the cache: 64 images of 32x32."""
 
 
 class ImageFeed:
     def __init__(
         self, network: Network, mean: Sequence[float], std: Sequence[float], device: torch.device, dtype: torch.dtype
     ) -> None:
+        self._module, self._shape = network.module, network.shape
         self._mean = torch.tensor(mean, device=device)[:, None, None]
         self._std = torch.tensor(std, device=device)[:, None, None]
-        self._shape = network.shape
-        self._memory_format = torch.channels_last
         if device.type == "cpu":
             _avoid_strided_shortcuts(network.module)
-        if not is_layered(network.model) and not self._takes_channels_last(network.module, device):
-            self._memory_format = torch.contiguous_format
-            _make_convolutions_contiguous(network.module)
+        self._is_channels_last = is_layered(network.model) or self._takes_channels_last(device)
         self.lanes = lanes_for(network, device, dtype)
         """None leaves every layer to torch's own kernels."""
 
@@ -41,32 +40,37 @@ class ImageFeed:
         if not self.lanes:
             return None
         _, height, width = self._shape
-        return _LANES_BLOCK * max(1, _LANES_PIXELS // (height * width))
+        blocks = _LANES_PIXELS // (_LANES_BLOCK * height * width)
+        return _LANES_BLOCK * max(1, blocks)
 
-    def prepare(self, inputs: Tensor, torch_only: bool = False) -> Any:
-        normalised = (inputs - self._mean) / self._std
-        if self.lanes and not torch_only and self.lanes.suit(normalised):
-            return self.lanes.pack(normalised)
-        return normalised.contiguous(memory_format=self._memory_format)
+    def forward(self, inputs: Tensor, tensors: dict[str, Tensor] | None = None) -> Tensor:
+        images = (inputs - self._mean) / self._std
+        if not self._is_channels_last:
+            return self._forward_contiguous(images, tensors or dict(self._module.named_parameters()))
+        if tensors is None and self.lanes and self.lanes.suit(images):
+            return self._module(self.lanes.pack(images))
+        images = images.contiguous(memory_format=torch.channels_last)
+        return self._module(images) if tensors is None else functional_call(self._module, tensors, (images,))
 
-    def _takes_channels_last(self, module: nn.Module, device: torch.device) -> bool:
-        """It is the faster layout, but a network that flattens its maps with `view` fails on it."""
+    def _takes_channels_last(self, device: torch.device) -> bool:
+        """It is the faster layout, and that of the kernels in the flat weights. But `view` can fail on it."""
         images = torch.zeros(2, *self._shape, device=device).contiguous(memory_format=torch.channels_last)
         try:
             with torch.no_grad():
-                module.eval()(images)
+                self._module.eval()(images)
         except RuntimeError as error:
             if "view" not in str(error):
                 raise
             return False
         return True
 
-
-def _make_convolutions_contiguous(module: nn.Module) -> None:
-    """Their kernels lie channels-last in the flat weights, and so would their outputs."""
-    for layer in module.modules():
-        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
-            layer.register_forward_hook(lambda layer, inputs, output: output.contiguous())
+    def _forward_contiguous(self, images: Tensor, tensors: dict[str, Tensor]) -> Tensor:
+        """On copies of the kernels in torch's usual layout, through which the gradient flows back."""
+        usual = {
+            name: tensor.clone(memory_format=torch.contiguous_format) if tensor.dim() == 4 else tensor
+            for name, tensor in tensors.items()
+        }
+        return functional_call(self._module, usual, (images.contiguous(),))
 
 
 def _avoid_strided_shortcuts(module: nn.Module) -> None:

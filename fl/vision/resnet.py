@@ -59,5 +59,5 @@ class TinyResNet18(Model):
     """Channels of the first stage; each later stage doubles them."""
 
     @layered
-    def build(self, shape: tuple[int, int, int], classes: int) -> nn.Module:
+    def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
         return ResNet18(shape[0], classes, self.width)

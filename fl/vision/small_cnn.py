@@ -30,7 +30,7 @@ class SmallCnn(Model):
     """Channels of the stem; the stages have 1, 2, 2 and 4 times as many."""
 
     @layered
-    def build(self, shape: tuple[int, int, int], classes: int) -> nn.Module:
+    def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
         stages, inputs = OrderedDict[str, nn.Module](), shape[0]
         for name, times, stride in (
             ("stem", 1, 1),

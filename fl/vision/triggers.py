@@ -1,5 +1,6 @@
 """Triggers that are painted on images."""
 
+import math
 from typing import NamedTuple, Self
 
 import torch
@@ -58,4 +59,4 @@ def square_mask(settings: TriggerSettings, shape: Shape) -> Tensor:
 def _usual_size(side: int) -> int:
     if side == 28:
         return 8
-    return max(2, -(-side // 4))
+    return max(2, math.ceil(side / 4))

@@ -1,28 +1,55 @@
 """What must hold of any model."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import torch
 
 from fl.data import cache
+from fl.data.dataset import Dataset, Split
 from fl.model import Model, Network
 from fl.randomness import Stream
 from fl.recipes import Recipe
 from fl.training.learner import Learner
 from fl.weights import Weights
-from orchestrator.checks.bench import digits, expect
+from orchestrator.checks.bench import expect
+
+_SHAPED_LIKE = ("digits", "emnist", "cifar10", "cifar100")
+"""Data sets on whose shapes a model is tried. It need not take them all."""
+_SAMPLES = 70
+
+
+def _networks(model: Model) -> list[Network]:
+    """For each shape that the model takes. If it takes none, this raises the error for the last."""
+    networks = []
+    for dataset in _SHAPED_LIKE:
+        with suppress(RuntimeError, ValueError):
+            networks.append(_traced(model, dataset))
+    return networks or [_traced(model, _SHAPED_LIKE[-1])]
+
+
+def _traced(model: Model, dataset: str) -> Network:
+    network = Network(model, cache.outline(dataset))
+    expect(network.trace.output_shape, "it gives each input one number, not a logit for each class")
+    return network
 
 
 def _train(model: Model, seed: int, sizes: tuple[int, ...]) -> tuple[Network, Weights, list[Weights]]:
-    network, stream = Network(model, digits().description), Stream.of(seed)
-    learner, start = Learner(network, digits(), torch.device("cpu")), network.random_weights(stream)
-    return network, start, [learner.train(start, np.arange(size), Recipe(1, 0.01, 64), stream) for size in sizes]
+    """The network, its random start, and the weights after training on each count of random samples."""
+    network, stream = _networks(model)[0], Stream.of(seed)
+    stream.seed_torch(torch.device("cpu"))
+    blank = network.data.modality.blank(network.shape, _SAMPLES)
+    split = Split(torch.randint_like(blank, 256), torch.arange(_SAMPLES) % network.classes)
+    learner = Learner(network, Dataset(network.data, split, split), torch.device("cpu"))
+    start = network.random_weights(stream)
+    # Several steps, since behind a head that starts at zero nothing has a gradient in the first.
+    recipe = Recipe(epochs=3, lr=0.01, batch_size=64)
+    return network, start, [learner.train(start, np.arange(size), recipe, stream) for size in sizes]
 
 
 def it_has_a_logit_and_a_row_of_its_head_for_each_class(model: Model, seed: int) -> None:
-    for dataset in ("digits", "emnist", "cifar100"):
-        network = Network(model, cache.outline(dataset))
+    for network in _networks(model):
         found = network.trace.output_shape
         expect(found == (network.classes,), f"for an input of {network.shape}, its output has the shape {found}")
         head_rows = network.layout.params.shapes[network.layout.head][0]
@@ -30,14 +57,16 @@ def it_has_a_logit_and_a_row_of_its_head_for_each_class(model: Model, seed: int)
 
 
 def clients_of_any_size_train(model: Model, seed: int) -> None:
-    _, start, results = _train(model, seed, sizes := (1, 63, 64, 65))
+    sizes = (1, 63, 64, 65)
+    _, start, results = _train(model, seed, sizes)
     for size, weights in zip(sizes, results, strict=True):
-        expect(torch.cat(weights).isfinite().all(), f"it is not finite after training on {size} samples")
+        expect(weights.is_finite(), f"it is not finite after training on {size} samples")
         expect(not torch.equal(weights.params, start.params), f"it does not learn from {size} samples")
 
 
 def training_does_not_depend_on_what_came_before(model: Model, seed: int) -> None:
-    (fresh,), (_, used) = _train(model, seed, (70,))[2], _train(model, seed, (30, 70))[2]
+    _, _, (fresh,) = _train(model, seed, (70,))
+    _, _, (_, used) = _train(model, seed, (30, 70))
     expect(fresh.hash() == used.hash(), "it keeps something outside its parameters and stored buffers")
 
 

@@ -78,6 +78,8 @@ class Aggregator:
         self._actor, self._task, self._watchdog = actor, task, watchdog
         self.unfinished_work: str | None = None
         """What it is doing, or was doing when it died. That death may show first in another call."""
+        self.furthest_round = 0
+        """The latest round, or epoch of pretraining, that it has ever completed."""
 
     @contextmanager
     def _doing(self, work: str) -> Iterator[None]:
@@ -99,7 +101,10 @@ class Aggregator:
     async def step(self, round: int, results: Sequence[Ref[TrainingResult]]) -> Ref[Broadcast]:
         """Do the round, and return the broadcast for the next."""
         with self._doing(f"the defense's step in round {round}"):
-            return await self._actor.produce(AggregatorService.step, *(result.as_argument() for result in results))
+            arguments = [result.as_argument() for result in results]
+            broadcast = await self._actor.produce(AggregatorService.step, *arguments)
+        self.furthest_round = max(self.furthest_round, round)
+        return broadcast
 
     async def snapshot(self, round: int) -> Ref[Snapshot]:
         """Of a round that awaits evaluation."""
@@ -117,9 +122,10 @@ class Aggregator:
         """Where pretraining's next epoch starts."""
         return await self._actor.produce(AggregatorService.midway)
 
-    async def record_epoch(self, midway: Ref[Midway]) -> None:
+    async def record_epoch(self, epoch: int, midway: Ref[Midway]) -> None:
         with self._doing("the writing of a checkpoint"):
             await self._actor.ask(AggregatorService.record_epoch, midway.as_argument())
+        self.furthest_round = max(self.furthest_round, epoch)
 
     async def finish(self) -> None:
         """Store the results, and let the task go."""

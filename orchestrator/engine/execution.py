@@ -4,7 +4,7 @@ import asyncio
 import platform
 import signal
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple
 
@@ -51,7 +51,10 @@ def execute(tasks: Sequence[Task], options: ExecutionOptions, console: Console, 
         shortage = resources.memory_shortage(resources.this_node(), [task.run for task in tasks])
         if shortage:
             display.notice(shortage)
-    with nullcontext(stop) if stop else Stop() as stop, started_actors(tasks, options, stop) as actors:
+    with ExitStack() as stack:
+        if stop is None:
+            stop = stack.enter_context(Stop())
+        actors = stack.enter_context(started_actors(tasks, options, stop))
         failed = asyncio.run(_work_until_stopped(tasks, actors, options, display, stop)) if actors else {}
     return Outcome(failed, stop.by)
 
@@ -85,9 +88,10 @@ async def _work(
         scheduler = Scheduler(actors, options, display, watchdog, environment)
         try:
             async with asyncio.TaskGroup() as group:
-                node_watch = group.create_task(ray_cluster.watch() if options.ray else asyncio.sleep(0))
+                node_watch = group.create_task(ray_cluster.watch()) if options.ray else None
                 await scheduler.run(tasks)
-                node_watch.cancel()
+                if node_watch:
+                    node_watch.cancel()
         except* ConnectionError:
             raise ConnectionError(
                 "the Ray cluster has lost this node, or has no room left for a client actor; the checkpoints stand"

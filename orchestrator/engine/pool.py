@@ -22,7 +22,7 @@ from orchestrator.engine.stalls import Watchdog
 from orchestrator.engine.task import Task
 
 MOST_LOSSES = 4
-"""Actors that may be lost under one job in any way, even as they start, before its run goes back to its checkpoint."""
+"""Once one job has lost this many actors, by death or by a failure to start, its run goes back to its checkpoint."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,8 @@ class Pool:
             except ActorLostError as error:
                 await actor.restart()
                 losses += 1
-                deaths += isinstance(error, ActorDiedError)
+                if isinstance(error, ActorDiedError):
+                    deaths += 1
                 if deaths >= MOST_DEATHS:
                     raise crash(entry.job.title) from None
                 if losses >= MOST_LOSSES:

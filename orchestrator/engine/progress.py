@@ -109,9 +109,6 @@ class Display:
             self.notice(f"resuming {task.id} ({task.title}) after {round} of {line.length}", "dim")
         line.round = round
 
-    def round(self, task: Task) -> int:
-        return self._lines[task].round
-
     def measured(self, task: Task, round: int, measures: Measures) -> None:
         line = self._lines[task]
         if round >= line.measured_round:  # evaluations may end in any order

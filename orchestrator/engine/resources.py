@@ -1,5 +1,6 @@
 """What this job may use, and how actors are spread over it."""
 
+import math
 import os
 import shutil
 from collections.abc import Sequence
@@ -173,7 +174,7 @@ def _share_out(node: Node, count: int, device: str) -> list[Placement]:
         return []
     cpus = _ray_share(node.cpus / count)
     # Ray does not split a share over two GPUs, so it is that of the GPU with the most actors.
-    gpus = _ray_share(1 / -(-count // node.gpus)) if node.gpus else 0
+    gpus = _ray_share(1 / math.ceil(count / node.gpus)) if node.gpus else 0
     is_pinned = device == "cpu" and count >= node.cpus
     return [Placement(node.id, cpus, gpus, core=number if is_pinned else None) for number in range(count)]
 
@@ -186,6 +187,6 @@ def count_aggregators(nodes: Sequence[Node], client_actors: int, workload: Workl
     """How many runs to have under way at once: enough to keep the client actors busy, if memory allows."""
     working = min(client_actors, sum(node.cpus for node in nodes))
     # A round's jobs differ in length, so one run keeps only about half of its clients' actors busy.
-    to_keep_busy = 1 + -(-2 * working // workload.clients_per_round)
+    to_keep_busy = 1 + math.ceil(2 * working / workload.clients_per_round)
     spare_memory = sum(node.memory - DRIVER_MEMORY for node in nodes) - client_actors * workload.client_memory
     return max(1, min(workload.runs_at_once, to_keep_busy, spare_memory // workload.run_memory))

@@ -70,5 +70,5 @@ class RoundLoop:
         midway = await self.aggregator.midway()
         for epoch in range(start.round, length(self.task)):
             (midway,) = await self.clients.submit(self.task, [pretraining.PretrainingJob(epoch)], midway)
-            await self.aggregator.record_epoch(midway)
+            await self.aggregator.record_epoch(epoch + 1, midway)
             self.display.advance(self.task, epoch + 1)

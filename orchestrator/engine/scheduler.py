@@ -3,6 +3,7 @@
 import asyncio
 import time
 import traceback
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,13 +19,38 @@ from orchestrator.engine.progress import Display
 from orchestrator.engine.staffing import Actors
 from orchestrator.engine.stalls import Watchdog
 from orchestrator.engine.task import Task
-from orchestrator.store.claims import HEARTBEAT, Claim, ClaimLostError
+from orchestrator.store.claims import Claim, ClaimLostError
 from orchestrator.store.folder import given_up
 
 MOST_RESTARTS = 5
 """Times that a run is taken up again, after losing an actor, without getting any further."""
 POLL = 1.0
 """Seconds between two looks at a task that another job has claimed."""
+
+
+class _Setbacks:
+    """The actors that one run has lost since it last got further."""
+
+    def __init__(self) -> None:
+        self._furthest_round = 0
+        self._losses = 0
+        self._deaths = Counter[str]()
+        """Of its aggregator, by the work in which it died."""
+
+    def note(self, error: ActorLostError, aggregator: Aggregator) -> None:
+        """Raises if going on from the checkpoint is hopeless."""
+        if aggregator.furthest_round > self._furthest_round:
+            self._furthest_round = aggregator.furthest_round
+            self._losses = 0
+            self._deaths.clear()
+        self._losses += 1
+        work = aggregator.unfinished_work
+        if isinstance(error, ActorDiedError) and work:
+            self._deaths[work] += 1
+            if self._deaths[work] >= MOST_DEATHS:
+                raise crash(work) from None
+        if self._losses > MOST_RESTARTS:
+            raise error
 
 
 class Scheduler:
@@ -45,7 +71,8 @@ class Scheduler:
         """The tasks that no aggregator here has, each with the time from which it may be tried."""
         self._unsettled: set[str] = set()
         """The ids that are neither done nor failed nor left to another job."""
-        self._claims: set[Claim] = set()
+        self._is_stopping = False
+        """A cancellation alone would not do: a task group drops one that comes together with a failure."""
         self._one_settled = asyncio.Event()
 
     async def run(self, tasks: Sequence[Task]) -> None:
@@ -53,20 +80,16 @@ class Scheduler:
         self._waiting = dict.fromkeys(tasks, 0.0)
         self._unsettled = {task.id for task in tasks}
         async with asyncio.TaskGroup() as group:
-            services = [group.create_task(self._clients.serve()), group.create_task(self._keep_claims_alive())]
-            await asyncio.wait([group.create_task(self._keep_busy(actor)) for actor in self._aggregators])
-            for service in services:
-                service.cancel()
-
-    async def _keep_claims_alive(self) -> None:
-        while True:
-            await asyncio.sleep(HEARTBEAT)
-            for claim in self._claims:
-                claim.beat()
+            serving = group.create_task(self._clients.serve())
+            try:
+                await asyncio.wait([group.create_task(self._keep_busy(actor)) for actor in self._aggregators])
+            finally:
+                self._is_stopping = True
+            serving.cancel()
 
     async def _keep_busy(self, actor: Actor[AggregatorService]) -> None:
         """Give one aggregator task after task."""
-        while self._waiting:
+        while self._waiting and not self._is_stopping:
             task = self._next_ready()
             if task is None:
                 await self._wait_for_change()
@@ -99,27 +122,26 @@ class Scheduler:
         """Bring the task to done or failed. False if another job has it."""
         claim = None
         try:
-            if self._needs_no_work(task):
+            if self._skip_if_over(task):
                 return True
             claim = Claim.take(task.folder.path)
             if claim is None:
                 return False
-            self._claims.add(claim)
             # Another job may have finished it between that look and our claim.
-            if not self._needs_no_work(task, announce_damage=True):
-                await self._work(task, claim, aggregator)
+            if not self._skip_if_over(task, announce_damage=True):
+                with self._watchdog.holding(task, claim):
+                    await self._work(task, claim, aggregator)
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a plug-in also runs here, and fails only its own run
             if claim and not claim.path.is_dir():  # another job has taken it over, and the error comes of that
                 return False
             self._fail(task, claim, error)
         finally:
             if claim:
-                self._claims.discard(claim)
                 claim.release()
         return True
 
-    def _needs_no_work(self, task: Task, announce_damage: bool = False) -> bool:
-        """Whether it is done or given up, which is then shown."""
+    def _skip_if_over(self, task: Task, announce_damage: bool = False) -> bool:
+        """If it is done or given up, say so and return True."""
         try:
             record = task.folder.verified()
         except DamagedFileError as error:
@@ -155,27 +177,20 @@ class Scheduler:
             if need in self.failed:
                 raise InputError(f"it needs {need}, which failed: {self.failed[need]}")
         self._display.begin(task, rounds.length(task))
-        with self._watchdog.reporting(task, claim):
-            await self._run_through_losses(task, claim, aggregator)
+        await self._run_through_losses(task, claim, aggregator)
         self._display.end(task)
 
     async def _run_through_losses(self, task: Task, claim: Claim, aggregator: Aggregator) -> None:
         """After a lost actor, go on from the checkpoint, unless that keeps happening at one place."""
-        furthest_round = 0
-        losses: list[str | None] = []  # for each since then, the work that the aggregator died in, if it did
+        setbacks = _Setbacks()
         while True:
             try:
                 return await self._run_from_checkpoint(task, claim, aggregator)
             except ActorLostError as error:
+                if self._is_stopping:
+                    raise asyncio.CancelledError from None
                 await aggregator.restart()
-                if self._display.round(task) > furthest_round:
-                    furthest_round, losses = self._display.round(task), []
-                fatal_work = aggregator.unfinished_work if isinstance(error, ActorDiedError) else None
-                losses.append(fatal_work)
-                if fatal_work and losses.count(fatal_work) >= MOST_DEATHS:
-                    raise crash(fatal_work) from None
-                if len(losses) > MOST_RESTARTS:
-                    raise
+                setbacks.note(error, aggregator)
                 self._display.notice(f"{task.title}: {error}; going on from its checkpoint")
 
     async def _run_from_checkpoint(self, task: Task, claim: Claim, aggregator: Aggregator) -> None:
@@ -193,5 +208,9 @@ class Scheduler:
         try:
             async with asyncio.timeout(self._options.checkpoint_patience):
                 await aggregator.close()
-        except (WorkError, ActorLostError, TimeoutError) as error:
-            self._display.notice(f"no new checkpoint ({str(error) or 'it took too long'}); the last one stands")
+        except (WorkError, ActorLostError) as error:
+            self._display.notice(f"no new checkpoint ({error}); the last one stands")
+        except TimeoutError:
+            self._display.notice("no new checkpoint (it took too long); the last one stands")
+            if not self._is_stopping:
+                await aggregator.restart()  # it may never be free for the next task

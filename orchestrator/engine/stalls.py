@@ -1,4 +1,4 @@
-"""Saying so when a piece of work takes far longer than any before it."""
+"""Showing that the runs under way are alive, and saying so when a piece of their work takes far too long."""
 
 import threading
 import time
@@ -9,13 +9,13 @@ from datetime import timedelta
 from typing import Self
 
 from orchestrator.engine.task import Task
-from orchestrator.store.claims import Claim
+from orchestrator.store.claims import HEARTBEAT, Claim
 
 SHORTEST_STALL = 60.0
 """Seconds. Nothing is stopped: the work may be slow rather than stuck."""
 TIMES_THE_LONGEST = 3
 """Work has stalled once it has taken this many times the longest that its run has finished."""
-LOOK_EVERY = 5.0
+LOOK_EVERY = HEARTBEAT
 
 
 @dataclass(eq=False)
@@ -46,8 +46,8 @@ class Watchdog:
         self._ended.set()
 
     @contextmanager
-    def reporting(self, task: Task, claim: Claim) -> Iterator[None]:
-        """Within the block, the task's stalls are also noted in its claim, where `status` finds them."""
+    def holding(self, task: Task, claim: Claim) -> Iterator[None]:
+        """Within the block, the claim is kept alive, and has the task's stalls noted in it for `status`."""
         with self._lock:
             self._claims[task] = claim
         try:
@@ -76,6 +76,8 @@ class Watchdog:
         with self._lock:
             oldest_first = sorted(self._under_way, key=lambda work: work.began)
             longest, claims = dict(self._longest), dict(self._claims)
+        for claim in claims.values():
+            claim.beat()
         stalls: dict[Task, str] = {}
         for work in oldest_first:
             age = time.monotonic() - work.began

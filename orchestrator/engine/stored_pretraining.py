@@ -33,7 +33,7 @@ class StoredPretraining:
             self.commit()
 
     def commit(self) -> None:
-        state = {"epoch": self.epochs_done, "model": list(self.midway.weights), "velocity": self.midway.memory}
+        state = {"epoch": self.epochs_done, "model": list(self.midway.weights), "velocity": self.midway.optimiser_state}
         self.checkpoints.commit(self.epochs_done, state, files={}, began=time.monotonic())
 
     def finish(self) -> None:

@@ -55,7 +55,34 @@ def tied(classes):
     return nn.Sequential(nn.Flatten(), nn.Linear(3072, 8), first, second, nn.Linear(8, classes))
 
 
+class Unusual(nn.Module):
+    """A standardised kernel, attention's mask, a classifier that is no layer, and a second one that is never used."""
+
+    def __init__(self, classes):
+        super().__init__()
+        self.prototypes = nn.Parameter(torch.randn(classes, 6))
+        self.conv = nn.Conv2d(3, 6, 8, 8)
+        self.attention = nn.MultiheadAttention(6, 2, batch_first=True)
+        self.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(16))
+        self.unused = nn.Linear(6, classes)
+
+    def forward(self, x):
+        kernel = self.conv.weight - self.conv.weight.view(6, -1).mean(1)[:, None, None, None]
+        tokens = torch.conv2d(x, kernel, self.conv.bias, 8).flatten(2).mT
+        return self.attention(tokens, tokens, tokens, attn_mask=self.mask)[0].mean(1) @ self.prototypes.T
+
+
+def normed(classes):
+    layers = [nn.utils.parametrizations.weight_norm(nn.Linear(*sizes)) for sizes in ((3072, 8), (8, 8), (8, classes))]
+    return nn.Sequential(nn.Flatten(), *layers)
+
+
 MODELS = {
+    "unusual": Unusual,
+    "weight norm": normed,
+    "scripted": lambda classes: torch.jit.script(
+        nn.Sequential(nn.Conv2d(3, 2, 8, 8), nn.Flatten(), nn.Linear(32, classes))
+    ),
     "mobilenet": lambda classes: torchvision.models.mobilenet_v2(num_classes=classes, width_mult=0.1),
     "vit": lambda classes: torchvision.models.VisionTransformer(32, 8, 2, 2, 8, 16, num_classes=classes),
     "lenet": LeNet,
@@ -89,6 +116,12 @@ def test_stages_follow_the_order_of_use_and_not_of_definition():
     assert by_layer == {"conv1": "stem", "conv2": "layer3", "hidden": "layer4", "out": "head"}
 
 
+def test_the_head_is_the_matrix_that_gives_the_logits():
+    layout = Network(model_of(Unusual), described()).layout
+    assert (layout.names("head"), layout.stages["unused.weight"]) == (["prototypes"], "stem")
+    assert "3.bias" in Network(model_of(normed), described()).layout.names("head")
+
+
 def test_a_torchvision_resnet_keeps_the_stages_of_its_names():
     network = Network(model_of(lambda classes: TinyResNet18().build((3, 32, 32), classes)), described())
     assert network.layout.stages == Network(TinyResNet18(), described()).layout.stages
@@ -100,7 +133,7 @@ def test_depth_gives_rising_stages_of_even_size_and_keeps_each_layer_whole(layer
     shapes = {"scale": (3,)} if leading_vector else {}
     for depth in range(layers):
         shapes |= {f"{depth}.weight": (10 if depth == layers - 1 else 7, 7), f"{depth}.bias": (7,)}
-    found = stages.by_depth(shapes, classes=10)
+    found = stages.by_depth(shapes, logits=10)
     order = [STAGES.index(stage) for stage in found.values()]
     assert order == sorted(order)
     assert all(found[f"{depth}.weight"] == found[f"{depth}.bias"] for depth in range(layers))
@@ -140,9 +173,9 @@ class ForOtherImages(Model):
     def build(self, shape, classes):
         return nn.Sequential(nn.Flatten(), nn.Linear(784, classes))
 
-class OnlyGains(Model):
+class FrozenHead(Model):
     def build(self, shape, classes):
-        return nn.Sequential(nn.Flatten(), nn.Linear(64, classes).requires_grad_(False), nn.BatchNorm1d(classes))
+        return nn.Sequential(nn.Flatten(), nn.Linear(64, 9), nn.Linear(9, classes).requires_grad_(False))
 """
 
 
@@ -150,8 +183,8 @@ class OnlyGains(Model):
     ("model", "defense", "message"),
     [
         ("MobileNet", "fedmast", None),
-        ("OnlyGains", "median", None),
-        ("OnlyGains", "fedmast", "no weight matrix in its 'head' stage"),
+        ("FrozenHead", "median", None),
+        ("FrozenHead", "fedmast", "no weight matrix in its 'head' stage"),
         ("TooFewClasses", "fedavg", "there are 10 classes"),
         ("ForOtherImages", "fedavg", "cannot be built and run: RuntimeError"),
     ],

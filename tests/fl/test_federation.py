@@ -76,9 +76,9 @@ print({"ray", "orchestrator", "grids", "fedmast", "attacks"} & sys.modules.keys(
 def test_several_clients_in_a_job_give_what_each_gives_alone():
     context = fitted_context(TINY.model_copy(update={"init": "random"}), SmallCnn(), BadNets(pool=4), FedAvg())
     learner, found = context.new_learner(torch.device("cpu")), []
-    for clients_a_job in (1, 3, 6):
+    for clients_per_job in (1, 3, 6):
         server = Server(context, learner.network, first_state(context, learner.network, None, None))
-        jobs = training_jobs(context, 1, clients_a_job)
+        jobs = training_jobs(context, 1, clients_per_job)
         found.append((len(jobs), server.step([job.run(context, learner, server.broadcast()) for job in jobs])))
     assert [count for count, _ in found] == [6, 4, 3]
     assert len({record.weights_hash for _, record in found}) == 1
@@ -116,7 +116,7 @@ class Witness(Defense):
     """Tells what it saw, and accepts what ids would tell it to if they gave attackers away."""
 
     def aggregate(self, round, state):
-        columns = {"seen": round.clients, "row": list(range(len(round)))}
+        columns = {"seen": round.clients, "row": list(range(len(round))), "claimed": round.samples}
         return Verdict(weighted_step(round, round.samples), torch.tensor(round.clients) < 30, columns=columns)
 
 
@@ -138,6 +138,8 @@ def test_neither_an_ids_value_nor_its_order_tells_who_attacks_and_results_name_t
     malicious = torch.tensor([update.malicious for update in updates])
     for values in (torch.tensor(seen), torch.tensor(places)):
         assert abs((values[malicious, None] - values[~malicious]).sign().double().mean()) < 0.2
+    claimed = torch.tensor([value for record in records for value in record.columns["claimed"]])
+    assert claimed[malicious].view(-1, 3).diff().any(1).double().mean() > 0.9  # equal counts would show them too
     attackers = {update.client for update in updates if update.malicious}
     assert attackers == ({4} if "sybils" in threat else {4, 9, 17, 25})
     honest = {(update.client, update.alias) for update in updates[:36] if not update.malicious}
@@ -191,3 +193,43 @@ def test_the_floor_of_a_changing_trigger_is_that_trigger_on_the_model_before_the
     assert attacked[3].measures.asr_floor == kept[3].measures.asr
     assert attacked[4].measures.asr_floor is not None
     assert {outcome.measures.asr_floor for outcome in outcomes(BadNets(pool=4))} == {None}
+
+
+class Noisy(Patch):
+    def stamp(self, pixels):
+        return pixels + torch.randn_like(pixels)
+
+
+class StampsNoise(NoAttack):
+    def patch(self, data, rank=None):
+        return Noisy(*super().patch(data, rank))
+
+
+def test_a_trigger_that_draws_from_torch_is_measured_alike_whatever_ran_before():
+    found = []
+    for earlier_seed in (1, 2):
+        torch.manual_seed(earlier_seed)
+        found.append([o.measures.asr for o in outcomes(StampsNoise(), init="random", rounds=2)])
+    assert found[0] == found[1]
+
+
+class Crops(Patch):
+    def stamp(self, pixels):
+        return pixels[..., 1:]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda patch: Crops(*patch), r"turns inputs of \(1, 8, 8\) into \(1, 8, 7\)"),
+        (lambda patch: patch._replace(mask=torch.ones(32, 32, dtype=torch.bool)), "cannot be stamped: RuntimeError"),
+        (lambda patch: patch._replace(target=10), "target is 10"),
+    ],
+)
+def test_a_trigger_that_does_not_fit_the_data_is_refused_before_any_training(make, message):
+    class Misfit(BadNets):
+        def patch(self, data, rank=None):
+            return make(super().patch(data, rank))
+
+    with pytest.raises(ValueError, match=message):
+        outcomes(Misfit())

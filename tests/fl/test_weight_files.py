@@ -100,3 +100,9 @@ def test_a_frozen_backbone_has_the_files_values_in_the_run_and_in_the_saved_mode
     save_file({name: t for name, t in load_file(files[0]).items() if name != "stem.0.weight"}, tmp_path / "part")
     refused = run_grid(tmp_path, start + "model = 'mine.py:Frozen'\ninit = 'part'", status=2)
     assert "it has no stem.0.weight" in refused.stderr
+
+    frozen = ("stem.0.weight", "layer1.0.weight")
+    save_file({name: t for name, t in load_file(files[0]).items() if name not in frozen}, tmp_path / "part")
+    run_grid(tmp_path, start + "model = 'mine.py:Frozen'\ninit = 'part'", out="as built")
+    (config,) = tmp_path.glob("as built/runs/*/config.json")
+    assert json.loads(config.read_text())["revisions"]["model"] == 1

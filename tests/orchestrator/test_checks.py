@@ -63,7 +63,8 @@ def test_a_broken_defense_is_told_what_is_wrong(tmp_path, body, complaint):
 LOOKS_FURTHER = """
 import torch
 from fl.combine import median, norms, weighted_step
-from fl.defense import Defense, Verdict
+from fl.defense import Defense, Step, Verdict
+from fl.model import Model
 from fl.weights import Weights
 
 class Statistics(Defense):
@@ -71,6 +72,20 @@ class Statistics(Defense):
         distances = norms(round.buffers - median(round.buffers))
         accepted = distances <= 2 * median(distances)
         return Verdict(weighted_step(round, round.samples * accepted), accepted)
+
+class Buckets(Defense):
+    selective = False
+
+    def aggregate(self, round, state):
+        order = torch.from_numpy(round.stream.rng().permutation(len(round)))
+        means = torch.stack([round.updates[pair].mean(0) for pair in order.split(2)])
+        return Verdict(Step(median(means), median(round.buffers)))
+
+class OnlyColourWithAZeroHead(Model):
+    def build(self, shape, classes):
+        network = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 16, 16), torch.nn.Flatten(), torch.nn.Linear(8, classes))
+        torch.nn.init.zeros_(network[2].weight)
+        return network
 
 class RunsModels(Defense):
     needs_model = True
@@ -84,8 +99,8 @@ class RunsModels(Defense):
 """
 
 
-@pytest.mark.parametrize("member", ["Statistics", "RunsModels"])
-def test_a_defense_may_look_at_batch_norms_statistics_or_run_the_clients_models(tmp_path, member):
+@pytest.mark.parametrize("member", ["Statistics", "RunsModels", "Buckets", "OnlyColourWithAZeroHead"])
+def test_sound_components_unlike_the_built_in_ones_pass(tmp_path, member):
     (tmp_path / "mine.py").write_text(LOOKS_FURTHER)
     done = call("check", f"{tmp_path / 'mine.py'}:{member}", "--seeds", 1)
     assert done.returncode == 0, done.stdout

@@ -1,0 +1,30 @@
+"""What makes a run impossible, beyond what each component finds in its own `fit`."""
+
+from fl.attack import Campaign, Threat
+from fl.data.dataset import Description
+from fl.defense import Defense
+from fl.federation.settings import Federation
+from fl.weights import Layout
+
+
+def check_together(federation: Federation, layout: Layout, attack: Threat, defense: Defense) -> None:
+    """Raises `ValueError` if the fitted components cannot work with each other."""
+    if isinstance(attack, Campaign) and attack.start > federation.rounds:
+        raise ValueError(f"start is round {attack.start}, but the run has only {federation.rounds} rounds")
+    if attack.needs_head or defense.needs_head:
+        layout.require_head()
+
+
+def check_trigger(attack: Threat, data: Description) -> None:
+    """Raises `ValueError` if the attack's trigger cannot be stamped on this data."""
+    inputs = data.modality.trial_batches(data.facts.shape)[0]
+    try:
+        trigger = attack.patch(data)
+        stamped_shape = trigger.to(inputs.device).stamp(inputs).shape
+        is_class = 0 <= trigger.target < data.facts.classes
+    except (TypeError, RuntimeError, AttributeError, NameError, LookupError) as error:
+        raise ValueError(f"the trigger cannot be stamped: {type(error).__name__}: {error}") from None
+    if stamped_shape != inputs.shape:
+        raise ValueError(f"the trigger turns inputs of {tuple(inputs.shape[1:])} into {tuple(stamped_shape[1:])}")
+    if not is_class:
+        raise ValueError(f"the trigger's target is {trigger.target}, but the classes are 0 to {data.facts.classes - 1}")
