@@ -90,9 +90,7 @@ class Structural(Source, Defense):
             raise ValueError(f"{path} was made for another model")
         history = histories.read(path)
         history.baseline = outset.layout.params.flatten(baseline).numpy()
-        history.clean_clients = [
-            str(outset.renamed(int(client))) if client.isdecimal() else client for client in history.clean_clients
-        ]
+        history.rename_clean_clients(outset.renamed)
         return history
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """What clean rounds look like: statistics, signature and baseline update, in memory and on disk."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,12 @@ class History:
     def note_clean(self, clients: list[str], table: np.ndarray) -> None:
         self.clean = table if self.clean is None else np.concatenate([self.clean, table])
         self.clean_clients = self.clean_clients + clients
+
+    def rename_clean_clients(self, renamed: Callable[[int], int]) -> None:
+        """For a run in which clients go by other ids than their numbers."""
+        self.clean_clients = [
+            str(renamed(int(client))) if client.isdecimal() else client for client in self.clean_clients
+        ]
 
     def admit(self, round: int, table: np.ndarray, z: np.ndarray, window: int) -> None:
         """Learn from the trusted rows of a round without events."""

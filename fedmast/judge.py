@@ -30,7 +30,12 @@ class Decision:
 
 
 class Decides(Protocol):
+    """The part of a defense that needs only the features, and so can be replayed."""
+
     measures: ClassVar[tuple[str, ...]]
+    """The numeric ones among its decisions' columns."""
+    knows_clients: ClassVar[bool]
+    """Whether it looks clients up among the history's `clean_clients`."""
 
     @property
     def history(self) -> History: ...
@@ -47,7 +52,7 @@ class Judge:
     tracks: Tracks = field(default_factory=Tracks)
 
     measures: ClassVar[tuple[str, ...]] = ("score", *(f"{prefix}_{axis}" for prefix in "dt" for axis in AXES))
-    """Its numeric columns."""
+    knows_clients: ClassVar[bool] = False
 
     def export(self) -> dict[str, Any]:
         return {"history": vars(self.history), "tracks": vars(self.tracks)}

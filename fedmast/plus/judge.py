@@ -29,6 +29,7 @@ class PlusJudge:
     drift: np.ndarray = field(default_factory=lambda: np.zeros(len(TRAITS)))
 
     measures: ClassVar[tuple[str, ...]] = ("distance", "t_distance")
+    knows_clients: ClassVar[bool] = True
 
     @classmethod
     def start(cls, rules: PlusRules, history: History) -> Self:
