@@ -6,12 +6,14 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from attacks.common import Epochs, Poison, Rate
+from attacks.common import Epochs, Poison, Rate, own_batches
 from fl.attack import Attacker, Budget, Coalition, Submission
 from fl.packing import State
 from fl.trigger import Trigger
 from fl.vision.triggers import Patch
 from fl.weights import Weights
+
+_UNLEARNING_LR = 0.01
 
 
 class A3fl(Coalition):
@@ -35,41 +37,49 @@ class A3fl(Coalition):
     revision = 1  # added to that of its bases
 
     def effort(self) -> float:
-        return self.epochs + self.trigger_epochs * (1.5 + self.unlearn_epochs / self.unlearn_every) / self.budget
+        epochs_a_pass = 1.5 + self.unlearn_epochs / self.unlearn_every
+        return self.epochs + self.trigger_epochs * epochs_a_pass / self.budget
 
     def current(self, patch: Trigger, state: State) -> Patch:
         assert isinstance(patch, Patch)
-        return patch.with_pattern(state["pattern"].to(patch.mask.device)) if state else patch
+        if not state:
+            return patch
+        return patch.with_pattern(state["pattern"].to(patch.mask.device))
 
     def craft(self, attackers: list[Attacker], state: State) -> list[Submission]:
-        patch = self._optimise(attackers[0], self.current(attackers[0].patch, state))
+        leader = attackers[0]
+        patch = self._optimise(leader, self.current(leader.patch, state))
         state["pattern"] = patch.pattern.cpu()
-        before = replace(attackers[0], patch=patch).success(attackers[0].model)
-        models = (
-            attacker.train(attacker.recipe(self.epochs, self.lr, poison=self.poison, patch=patch))
-            for attacker in attackers
-        )
-        return [attacker.submit(model, trigger_alone=before) for attacker, model in zip(attackers, models, strict=True)]
+        success_before_poisoning = replace(leader, patch=patch).success(leader.model)
+
+        submissions = []
+        for attacker in attackers:
+            recipe = attacker.recipe(self.epochs, self.lr, poison=self.poison, patch=patch)
+            submissions.append(attacker.submit(attacker.train(recipe), trigger_alone=success_before_poisoning))
+        return submissions
 
     def _optimise(self, leader: Attacker, patch: Patch) -> Patch:
-        pattern = patch.pattern.expand(leader.learner.network.shape)
+        """The trigger after signed gradient descent on its loss under the global and the unlearned model."""
+        patch = patch.with_pattern(patch.pattern.expand(leader.learner.network.shape))
         for epoch in range(self.trigger_epochs):
             if epoch % self.unlearn_every == 0:
-                recipe = leader.recipe(
-                    self.unlearn_epochs, 0.01, poison=1, relabel=False, patch=patch.with_pattern(pattern)
-                )
-                unlearned = leader.train(recipe, f"unlearn {epoch}")
-                weight = self.weight * torch.cosine_similarity(unlearned.params, leader.model.params, 0)
-            for pixels, _ in leader.learner.batches(
-                leader.samples, leader.recipe(1, 0), leader.stream.sub("trigger", epoch)
-            ):
-                patch = patch.with_pattern(pattern)
-                slope = _slope(leader, leader.model, pixels, patch) + weight * _slope(leader, unlearned, pixels, patch)
-                pattern = (pattern - self.trigger_step * slope.sign()).clamp(0, 1)
-        return patch.with_pattern(pattern)
+                unlearned = self._unlearn(leader, patch, epoch)
+                weight = self.weight * torch.cosine_similarity(unlearned.params, leader.model.params, dim=0)
+            for pixels, _ in own_batches(leader, leader.stream.sub("trigger", epoch)):
+                gradient = _trigger_gradient(leader, leader.model, pixels, patch)
+                gradient = gradient + weight * _trigger_gradient(leader, unlearned, pixels, patch)
+                pattern = patch.pattern - self.trigger_step * gradient.sign()
+                patch = patch.with_pattern(pattern.clamp(0, 1))
+        return patch
+
+    def _unlearn(self, leader: Attacker, patch: Patch, epoch: int) -> Weights:
+        """The global model, trained to give triggered images their true labels."""
+        recipe = leader.recipe(self.unlearn_epochs, _UNLEARNING_LR, poison=1, relabel=False, patch=patch)
+        return leader.train(recipe, f"unlearn {epoch}")
 
 
-def _slope(leader: Attacker, weights: Weights, pixels: Tensor, patch: Patch) -> Tensor:
-    """The gradient, with respect to the trigger's pixels, of the loss toward its target."""
+def _trigger_gradient(leader: Attacker, weights: Weights, pixels: Tensor, patch: Patch) -> Tensor:
+    """Of the loss toward the trigger's target, with respect to its pixels: `[channels, height, width]`."""
     targets = torch.full((len(pixels),), patch.target, device=pixels.device)
-    return leader.learner.input_gradient(weights, patch.stamp(pixels), targets).where(patch.mask, 0).sum(0)
+    for_each_image = leader.learner.input_gradient(weights, patch.stamp(pixels), targets)
+    return for_each_image.where(patch.mask, 0).sum(0)

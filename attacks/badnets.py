@@ -13,4 +13,5 @@ class BadNets(Attack):
     poison: Poison = 20 / 64
 
     def craft(self, attacker: Attacker) -> Submission:
-        return attacker.submit(attacker.train(attacker.recipe(self.epochs, self.lr, poison=self.poison)))
+        recipe = attacker.recipe(self.epochs, self.lr, poison=self.poison)
+        return attacker.submit(attacker.train(recipe))

@@ -2,11 +2,16 @@
 
 import torch
 from pydantic import Field
+from torch import Tensor
 
 from attacks.critical_layers import CriticalLayerAttack, transplant
 from fl.attack import Attacker, Submission
 from fl.combine import squared_distances
 from fl.defenses.multi_krum import krum_order
+
+_KRUM_ATTACKERS = 2
+_KRUM_KEEPS = 2
+"""With `_KRUM_ATTACKERS`, the settings of the Multi-Krum that the attacker simulates."""
 
 
 class BcLayers(CriticalLayerAttack):
@@ -16,15 +21,19 @@ class BcLayers(CriticalLayerAttack):
     """Lambda: the poisoned model's weight in the critical layers."""
 
     def craft(self, attacker: Attacker) -> Submission:
-        found, packing = self.analyse(attacker), attacker.learner.layout.params
+        found = self.analyse(attacker)
+        packing = attacker.learner.layout.params
         for count in range(found.critical, 0, -1):
-            candidate = transplant(found.average, found.poisoned, found.ranked[:count], packing, self.mix)
-            updates = torch.cat([found.proxies, candidate.params[None]]) - attacker.model.params
-            if len(found.proxies) in krum_order(squared_distances(updates.cpu()), f=2)[:2]:
+            layers = found.ranked[:count]
+            candidate = transplant(found.average, found.poisoned, layers, packing, share=self.mix)
+            if _passes_multi_krum(candidate.params, found.proxies, attacker.model.params):
                 break
-        return attacker.submit(
-            candidate,
-            critical_layers=found.ranked[:count],
-            found=found.critical,
-            poisoned_success=found.success,
-        )
+        return attacker.submit(candidate, critical_layers=layers, found=found.critical, poisoned_success=found.success)
+
+
+def _passes_multi_krum(candidate: Tensor, proxies: Tensor, global_params: Tensor) -> bool:
+    """Whether it would keep the candidate in a round whose other clients are the proxies."""
+    updates = torch.cat([proxies, candidate[None]]) - global_params
+    kept = krum_order(squared_distances(updates.cpu()), f=_KRUM_ATTACKERS)[:_KRUM_KEEPS]
+    candidate_row = len(proxies)
+    return candidate_row in kept

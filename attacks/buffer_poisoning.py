@@ -1,6 +1,7 @@
 """A backdoor in BatchNorm's running statistics, which defenses average but do not score."""
 
 import torch
+from torch import Tensor
 
 from attacks.common import Epochs, Poison, Rate, Scale, honest_model, scale_factor
 from fl.attack import Attack, Attacker, Budget, Submission
@@ -8,6 +9,11 @@ from fl.weights import Layout, Weights
 
 _MOST_GAIN = 4.0
 """A channel's gain changes at most this many times in a round, either way."""
+_LEAST_GAIN = 1e-3
+"""Under a smaller gain, no sensible change of the mean can stand in for a shift."""
+_MOST_SHRINKING = 100
+"""Scaling may leave a variance this many times smaller than the global one, and so never negative."""
+_CLIP_GRADIENT = 5
 
 
 def norm_layers(layout: Layout) -> list[str]:
@@ -19,15 +25,25 @@ def norm_layers(layout: Layout) -> list[str]:
 def as_statistics(model: Weights, tuned: Weights, layout: Layout) -> Weights:
     """`model` with the statistics under which its own gains and shifts act as those of `tuned` do."""
     result = Weights(model.params, model.buffers.clone())
-    ours, theirs = layout.unflatten(result), layout.unflatten(tuned)
+    ours = layout.unflatten(result)
+    theirs = layout.unflatten(tuned)
     for prefix in norm_layers(layout):
-        gain, shift, mean, variance = (
-            ours[prefix + name] for name in ("weight", "bias", "running_mean", "running_var")
-        )
+        gain = ours[f"{prefix}weight"]
         ratio = (theirs[f"{prefix}weight"] / gain).nan_to_num(1).clamp(1 / _MOST_GAIN, _MOST_GAIN)
+        variance = ours[f"{prefix}running_var"]
         variance /= ratio**2
-        mean += ((shift - theirs[f"{prefix}bias"]) * variance.sqrt() / gain).where(gain.abs() > 1e-3, 0)
+        shift = ours[f"{prefix}bias"] - theirs[f"{prefix}bias"]
+        ours[f"{prefix}running_mean"] += (shift * variance.sqrt() / gain).where(gain.abs() > _LEAST_GAIN, 0)
     return result
+
+
+def _gains_and_shifts(model: Weights, layout: Layout) -> Tensor:
+    """A mask over the parameters: 1 for those of BatchNorm layers, 0 for the rest."""
+    mask = torch.zeros_like(model.params)
+    for prefix in norm_layers(layout):
+        mask[layout.params.slices[f"{prefix}weight"]] = 1
+        mask[layout.params.slices[f"{prefix}bias"]] = 1
+    return mask
 
 
 class BufferPoisoning(Attack):
@@ -41,16 +57,21 @@ class BufferPoisoning(Attack):
 
     def craft(self, attacker: Attacker) -> Submission:
         # At inference, statistics do what a layer's gain and shift do; so train those, and convert.
-        layout, model = attacker.learner.layout, attacker.model
-        mask = torch.zeros_like(model.params)
-        for name in (prefix + part for prefix in norm_layers(layout) for part in ("weight", "bias")):
-            mask[layout.params.slices[name]] = 1
+        layout = attacker.learner.layout
+        model = attacker.model
         recipe = attacker.recipe(
-            self.epochs, self.lr, poison=self.poison, mask=mask, clip_gradient=5, fixed_statistics=True
+            self.epochs,
+            self.lr,
+            poison=self.poison,
+            mask=_gains_and_shifts(model, layout),
+            clip_gradient=_CLIP_GRADIENT,
+            fixed_statistics=True,
         )
         poisoned = as_statistics(model, attacker.train(recipe), layout)
+
         buffers = model.buffers.lerp(poisoned.buffers, scale_factor(self.scale, attacker, self.budget))
         for name, part in layout.buffers.slices.items():
             if name.endswith("running_var"):
-                buffers[part].clamp_(min=model.buffers[part] / 100)
-        return attacker.submit(Weights(honest_model(attacker).params, buffers), success=attacker.success(poisoned))
+                buffers[part].clamp_(min=model.buffers[part] / _MOST_SHRINKING)
+        honest = honest_model(attacker)
+        return attacker.submit(Weights(honest.params, buffers), success=attacker.success(poisoned))

@@ -1,5 +1,6 @@
 """Settings and steps that several attacks have."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from fl.attack import Attacker
 from fl.combine import clip_factors
+from fl.randomness import Stream
 from fl.settings import Named
 from fl.weights import Packing, Weights
 
@@ -26,29 +28,48 @@ Bound = Annotated[
 
 
 def scale_factor(scale: float | str, attacker: Attacker, budget: int) -> float:
-    return attacker.clients_per_round / budget if isinstance(scale, str) else scale
+    """The number that a `Scale` setting stands for."""
+    if isinstance(scale, str):
+        return attacker.clients_per_round / budget
+    return scale
+
+
+def own_batches(attacker: Attacker, stream: Stream) -> Iterable[tuple[Tensor, Tensor]]:
+    """One pass over the attacker's clean data, as inputs and labels."""
+    return attacker.learner.batches(attacker.samples, attacker.recipe(epochs=1, lr=0), stream)
+
+
+def bias_of(weight: str) -> str:
+    """The name that the bias has, if the layer with that weight has one."""
+    return weight.removesuffix("weight") + "bias"
 
 
 def honest_model(attacker: Attacker, purpose: str = "honest", member: int | None = None) -> Weights:
     """What a pool member, by default this one, would have sent had it been honest."""
-    samples = attacker.pool[attacker.rank if member is None else member % len(attacker.pool)]
-    return attacker.train(attacker.benign.draw(attacker.stream.sub(purpose)), purpose, samples=samples)
+    rank = attacker.rank if member is None else member % len(attacker.pool)
+    recipe = attacker.benign.draw(attacker.stream.sub(purpose))
+    return attacker.train(recipe, purpose, samples=attacker.pool[rank])
 
 
 def honest_norm(attacker: Attacker) -> Tensor:
+    """The norm of the update that this attacker would have sent had it been honest."""
     return (honest_model(attacker).params - attacker.model.params).norm()
 
 
 def norm_bound(bound: float | str, attacker: Attacker) -> Tensor | float:
-    if isinstance(bound, str):
-        return honest_norm(attacker) if bound == "benign" else torch.inf
-    return bound
+    """The norm that a `Bound` setting stands for; infinite for `off`."""
+    if not isinstance(bound, str):
+        return bound
+    return honest_norm(attacker) if bound == "benign" else torch.inf
 
 
 def clip(update: Tensor, bound: Tensor | float) -> Tensor:
+    """`update`, shrunk to a norm of at most `bound`."""
     return update * clip_factors(update.norm(), bound)
 
 
 def clip_each(update: Tensor, reference: Tensor, packing: Packing) -> Tensor:
     """Shrink each tensor of `update` to at most the norm that it has in `reference`."""
-    return torch.cat([clip(update[part], reference[part].norm()) for part in packing.slices.values()] or [update])
+    if not packing.slices:
+        return update.clone()
+    return torch.cat([clip(update[part], reference[part].norm()) for part in packing.slices.values()])

@@ -9,6 +9,9 @@ from attacks.common import Epochs, Poison, Positive, Rate, Scale, scale_factor
 from fl.attack import Attack, Attacker, Submission
 from fl.settings import Named
 
+_LEAST_LIMIT = 1e-7
+"""How far a coordinate may move that the last global update left alone."""
+
 
 class ConstrainAndScale(Attack):
     """Trains close to the global model, then clamps and scales its update."""
@@ -26,10 +29,10 @@ class ConstrainAndScale(Attack):
     """Keep each coordinate within this multiple of the last global update's."""
     scale: Scale = 1.0
 
-    def _loss(self, entropy: Tensor, update: Tensor) -> Tensor:
+    def _loss(self, cross_entropy: Tensor, update: Tensor) -> Tensor:
         if self.penalty == "squared":
-            return entropy + self.weight * update.square().mean()
-        return (1 - self.weight) * entropy + self.weight * update.norm()
+            return cross_entropy + self.weight * update.square().mean()
+        return (1 - self.weight) * cross_entropy + self.weight * update.norm()
 
     def craft(self, attacker: Attacker) -> Submission:
         clip = None if isinstance(self.clip_gradient, str) else self.clip_gradient
@@ -37,6 +40,7 @@ class ConstrainAndScale(Attack):
         trained = attacker.train(recipe)
         update = trained.params - attacker.model.params
         if attacker.last_update is not None and not isinstance(self.clamp, str):
-            limit = self.clamp * attacker.last_update.abs() + 1e-7
+            limit = self.clamp * attacker.last_update.abs() + _LEAST_LIMIT
             update = update.clamp(-limit, limit)
-        return Submission(scale_factor(self.scale, attacker, self.budget) * update, trained.buffers)
+        scale = scale_factor(self.scale, attacker, self.budget)
+        return Submission(scale * update, trained.buffers)

@@ -16,17 +16,22 @@ from fl.weights import Packing, Weights
 def transplant(base: Weights, donor: Weights, names: list[str], packing: Packing, share: float = 1.0) -> Weights:
     """`base`, with `share * donor + max(0, 1 - share) * base` in the named tensors."""
     params = base.params.clone()
-    for part in map(packing.slices.__getitem__, names):
+    for name in names:
+        part = packing.slices[name]
         params[part] = share * donor.params[part] + max(0, 1 - share) * base.params[part]
     return Weights(params, base.buffers)
 
 
 @dataclass(frozen=True)
 class Analysis:
+    """What the search for critical layers found."""
+
     proxies: Tensor
     """The clean proxies' parameters, `[proxies, parameters]`."""
     average: Weights
+    """The mean of the proxies."""
     poisoned: Weights
+    """`average` after poisoned training."""
     success: float
     """The poisoned model's backdoor success rate."""
     ranked: list[str]
@@ -51,22 +56,35 @@ class CriticalLayerAttack(Attack):
 
     def _proxy(self, attacker: Attacker, number: int) -> Weights:
         if self.proxy_recipe == "benign":
-            return honest_model(attacker, f"proxy {number}", attacker.rank + number)
+            return honest_model(attacker, f"proxy {number}", member=attacker.rank + number)
         return attacker.train(attacker.recipe(self.epochs, self.lr), f"proxy {number}")
 
     def analyse(self, attacker: Attacker) -> Analysis:
         layout = attacker.learner.layout
-        params, buffers = map(torch.stack, zip(*(self._proxy(attacker, n) for n in range(self.proxies)), strict=True))
+
+        # 1. Clean proxies stand in for the benign clients.
+        proxies = [self._proxy(attacker, number) for number in range(self.proxies)]
+        params = torch.stack([proxy.params for proxy in proxies])
+        buffers = torch.stack([proxy.buffers for proxy in proxies])
         average = Weights(params.mean(0), buffers.mean(0))
+
+        # 2. Poison their mean.
         poisoned = attacker.train(attacker.recipe(self.epochs, self.lr, poison=self.poison), start=average)
         success = attacker.success(poisoned)
-        ranked = sorted(
-            layout.matrices(),
-            key=lambda name: attacker.success(transplant(poisoned, average, [name], layout.params)),
+
+        # 3. Rank the layers by the success that is left when that one alone is made clean again.
+        def success_without(layer: str) -> float:
+            return attacker.success(transplant(poisoned, average, [layer], layout.params))
+
+        ranked = sorted(layout.matrices(), key=success_without)
+
+        # 4. Copy poisoned layers into the clean mean, in that order, until they carry the backdoor.
+        critical = len(ranked)
+        for count in range(1, len(ranked)):
+            partly_poisoned = transplant(average, poisoned, ranked[:count], layout.params)
+            if attacker.success(partly_poisoned) >= self.coverage * success:
+                critical = count
+                break
+        return Analysis(
+            proxies=params, average=average, poisoned=poisoned, success=success, ranked=ranked, critical=critical
         )
-        enough = (
-            count
-            for count in range(1, len(ranked))
-            if attacker.success(transplant(average, poisoned, ranked[:count], layout.params)) >= self.coverage * success
-        )
-        return Analysis(params, average, poisoned, success, ranked, next(enough, len(ranked)))

@@ -14,13 +14,21 @@ from fl.trigger import TriggerSettings
 from fl.vision.modality import Images
 from fl.vision.triggers import Patch, painted
 
+_BARS = 4
+_FULL_SIDE = 16
+"""From this many pixels up, the bars have the paper's length and offsets, which follow."""
+_LENGTH = 6
+_SECOND_ROW = 4
+_SECOND_COLUMN = 9
+
 
 def bars(height: int, width: int) -> torch.Tensor:
-    """`[4, height, width]` masks. They have their full size from 16 pixels up, and shrink in proportion below."""
-    side = min(height, width, 16)
-    length, row = max(2, 6 * side // 16), max(1, 4 * side // 16)
-    column = max(length, 9 * side // 16)
-    masks = torch.zeros(4, height, width, dtype=torch.bool)
+    """`[4, height, width]` masks. On small images they shrink in proportion, and never overlap."""
+    side = min(height, width, _FULL_SIDE)
+    length = max(2, _LENGTH * side // _FULL_SIDE)
+    row = max(1, _SECOND_ROW * side // _FULL_SIDE)
+    column = max(length, _SECOND_COLUMN * side // _FULL_SIDE)
+    masks = torch.zeros(_BARS, height, width, dtype=torch.bool)
     for mask, (top, left) in zip(masks, [(0, 0), (0, column), (row, 0), (row, column)], strict=True):
         mask[top, left : left + length] = True
     return masks
@@ -52,16 +60,21 @@ class Dba(Attack):
         turn = super().turn(round)
         if turn is None or not self.single_shot:
             return turn
-        return turn // 2 if turn % 2 == 0 and turn // 2 * self.budget < 4 else None
+        earlier_shots = turn // 2
+        bars_planted = earlier_shots * self.budget
+        if turn % 2 == 1 or bars_planted >= _BARS:
+            return None
+        return earlier_shots
 
     def patch(self, data: Description, rank: int | None = None) -> Patch:
         masks = bars(*data.facts.shape[1:])
-        mask = masks.any(0) if rank is None else masks[rank % 4]
+        mask = masks.any(0) if rank is None else masks[rank % _BARS]
         assert isinstance(data.modality, Images)
         return painted(mask, self.trigger, data.modality.contrast_colour)
 
     def craft(self, attacker: Attacker) -> Submission:
         lr = mean(attacker.benign.lr) / 2 if isinstance(self.lr, str) else self.lr
-        trained = attacker.train(attacker.recipe(self.epochs, lr, weight_decay=self.weight_decay, poison=self.poison))
+        recipe = attacker.recipe(self.epochs, lr, weight_decay=self.weight_decay, poison=self.poison)
+        trained = attacker.train(recipe)
         update = scale_factor(self.scale, attacker, self.budget) * (trained.params - attacker.model.params)
-        return Submission(update, trained.buffers, {"bar": attacker.rank % 4})
+        return Submission(update, trained.buffers, notes={"bar": attacker.rank % _BARS})

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Literal
 
 from pydantic import Field
+from torch import Tensor
 
 from attacks.common import Epochs, Poison, Rate, clip_each
 from fl.attack import Attack, Attacker, Budget, Start, Submission
@@ -29,18 +30,21 @@ class Lga(Attack):
     """Train on only this many of its samples. Unset: all."""
 
     def craft(self, attacker: Attacker) -> Submission:
-        layout, buffers = attacker.learner.layout, attacker.model.buffers
         project = None
         if attacker.last_update is not None:
-            project = partial(clip_each, reference=self.tau * attacker.last_update, packing=layout.params)
+            limits = self.tau * attacker.last_update
+            project = partial(clip_each, reference=limits, packing=attacker.learner.layout.params)
         recipe = attacker.recipe(
             self.epochs, self.lr, poison=self.poison, project=project, keep_momentum=self.keep_momentum
         )
         trained = attacker.train(recipe, samples=attacker.samples[: self.max_samples])
-        if self.buffers == "bounded" and attacker.last_buffer_update is not None:
-            buffers = buffers + clip_each(
-                trained.buffers - buffers, self.tau * attacker.last_buffer_update, layout.buffers
-            )
-        elif self.buffers != "global":
-            buffers = trained.buffers
-        return attacker.submit(Weights(trained.params, buffers))
+        return attacker.submit(Weights(trained.params, self._buffers_to_submit(attacker, trained.buffers)))
+
+    def _buffers_to_submit(self, attacker: Attacker, trained: Tensor) -> Tensor:
+        if self.buffers == "global":
+            return attacker.model.buffers
+        if self.buffers == "trained" or attacker.last_buffer_update is None:
+            return trained
+        change = trained - attacker.model.buffers
+        limits = self.tau * attacker.last_buffer_update
+        return attacker.model.buffers + clip_each(change, reference=limits, packing=attacker.learner.layout.buffers)

@@ -4,6 +4,7 @@ from functools import partial
 
 import torch
 from pydantic import Field
+from torch import Tensor
 
 from attacks.common import Bound, Epochs, Poison, Rate, clip, norm_bound
 from fl.attack import Attack, Attacker, Submission
@@ -21,9 +22,16 @@ class Neurotoxin(Attack):
 
     def craft(self, attacker: Attacker) -> Submission:
         mask = None
-        if (last := attacker.last_update) is not None:
-            largest = last.abs().topk(round(self.frozen * len(last)), sorted=False).indices
-            mask = torch.ones_like(last).index_fill_(0, largest, 0)
-        project = None if self.bound == "off" else partial(clip, bound=norm_bound(self.bound, attacker))
+        if attacker.last_update is not None:
+            mask = self._gradient_mask(attacker.last_update)
+        project = None
+        if self.bound != "off":
+            project = partial(clip, bound=norm_bound(self.bound, attacker))
         recipe = attacker.recipe(self.epochs, self.lr, cosine=True, poison=self.poison, mask=mask, project=project)
         return attacker.submit(attacker.train(recipe))
+
+    def _gradient_mask(self, last_update: Tensor) -> Tensor:
+        """0 for the frozen coordinates, 1 for the rest."""
+        count = round(self.frozen * len(last_update))
+        largest = last_update.abs().topk(count, sorted=False).indices
+        return torch.ones_like(last_update).index_fill_(0, largest, 0)

@@ -15,32 +15,70 @@ from fl.attack import Attacker, Budget, Insider, Submission
 from fl.packing import State
 from fl.weights import Layout
 
+_MOMENTUM = 0.7
+"""Of the gradient descent on the update."""
 
-class Ideal:
-    """What an honest update's features look like, as far as the attackers can tell."""
 
-    def __init__(self, proxies: Tensor, last_update: Tensor | None, count: int, layout: Layout, defense: State) -> None:
-        history = defense.get("history") if isinstance(defense.get("history"), dict) else None
-        baseline, raw = (history.get("baseline"), history.get("raw")) if history else (None, None)
-        guess = proxies.mean(0) if last_update is None else last_update.cpu()
-        self.baseline = (guess if baseline is None else torch.from_numpy(baseline)).double()
-        self.proxies, self.layout, self.count = proxies.double(), layout, max(2, count)
-        rest = [torch.cat([self.proxies[:row], self.proxies[row + 1 :]]) for row in range(len(proxies))]
-        table = torch.stack(list(map(self._features, self.proxies, rest))).nan_to_num().numpy()
-        centre, spread = robust.median(table), np.maximum(robust.mad(table), table.std(0))
-        if raw is not None:
-            known = np.flatnonzero(~np.isnan(raw[0]))
-            centre[: len(BANK)][known], spread[: len(BANK)][known] = raw[:, known]
-        self.centre, self.spread = torch.from_numpy(centre), torch.from_numpy(spread).clamp(min=1e-9)
+class HonestProfile:
+    """What an honest update's features look like, as far as the attackers can tell.
+
+    `centre` and `spread` have a value for each feature: the defense's own where it has one, else that of the proxies.
+    """
+
+    def __init__(
+        self, proxies: Tensor, last_update: Tensor | None, clients_per_round: int, layout: Layout, defense: State
+    ) -> None:
+        """`proxies` are honest updates, `[proxies, parameters]`, and `defense` is the state of any defense."""
+        history = defense.get("history")
+        if not isinstance(history, dict):
+            history = {}
+        self.proxies = proxies.double()
+        self.layout = layout
+        self.clients_per_round = max(2, clients_per_round)
+        self.baseline = _best_baseline(history, last_update, proxies).double()
+
+        table = self._features_of_proxies()
+        centre = robust.median(table)
+        spread = np.maximum(robust.mad(table), table.std(0))
+        if history.get("raw") is not None:
+            medians, mads = history["raw"]
+            known = np.flatnonzero(~np.isnan(medians))  # the bank's features come first in the table
+            centre[known] = medians[known]
+            spread[known] = mads[known]
+        self.centre = torch.from_numpy(centre)
+        self.spread = torch.from_numpy(spread).clamp(min=1e-9)
+
+    def _features_of_proxies(self) -> np.ndarray:
+        """`[proxies, FEATURES]`, each measured among the others."""
+        rows = []
+        for row, proxy in enumerate(self.proxies):
+            others = torch.cat([self.proxies[:row], self.proxies[row + 1 :]])
+            rows.append(self._features(proxy, others))
+        return torch.stack(rows).nan_to_num().numpy()
 
     def _features(self, update: Tensor, others: Tensor) -> Tensor:
+        count = self.clients_per_round
         # Honest updates are nearly orthogonal, so the sum of more of them grows with the root of their count.
-        mean = (update + others.sum(0) * ((self.count - 1) / len(others)) ** 0.5) / self.count
-        return measure(update[None], mean, self.count, self.baseline, self.layout)[0]
+        sum_of_others = others.sum(0) * ((count - 1) / len(others)) ** 0.5
+        mean = (update + sum_of_others) / count
+        return measure(update[None], mean=mean, count=count, baseline=self.baseline, layout=self.layout)[0]
 
     def deviations(self, update: Tensor) -> Tensor:
         """In spreads, for each feature, in a round whose other clients are like the proxies."""
-        return ((self._features(update, self.proxies) - self.centre) / self.spread).nan_to_num(0, 0, 0)
+        return _finite((self._features(update, self.proxies) - self.centre) / self.spread)
+
+
+def _best_baseline(history: State, last_update: Tensor | None, proxies: Tensor) -> Tensor:
+    """FedMAST's baseline update, or else the nearest thing that the attackers have."""
+    if history.get("baseline") is not None:
+        return torch.from_numpy(history["baseline"])
+    if last_update is not None:
+        return last_update.cpu()
+    return proxies.mean(0)
+
+
+def _finite(values: Tensor) -> Tensor:
+    return values.nan_to_num(nan=0, posinf=0, neginf=0)
 
 
 class WhiteBox(Insider):
@@ -71,30 +109,41 @@ class WhiteBox(Insider):
         assert leader.defense_state is not None
         honest = [honest_model(leader, f"proxy {member}", member) for member in range(self.proxies)]
         proxies = torch.stack([model.params - leader.model.params for model in honest]).cpu()
-        ideal = Ideal(
-            proxies, leader.last_update, leader.clients_per_round, leader.learner.layout, leader.defense_state
+        profile = HonestProfile(
+            proxies=proxies,
+            last_update=leader.last_update,
+            clients_per_round=leader.clients_per_round,
+            layout=leader.learner.layout,
+            defense=leader.defense_state,
         )
-        return [self._one(attacker, ideal) for attacker in attackers]
+        return [self._submission(attacker, profile) for attacker in attackers]
 
-    def _one(self, attacker: Attacker, ideal: Ideal) -> Submission:
-        honest, norm = honest_model(attacker), ideal.centre[BANK.index("norm")].item()
-        trained = attacker.train(
-            attacker.recipe(self.epochs, self.lr, poison=self.poison, project=partial(clip, bound=norm))
-        )
-        backdoor = (trained.params - attacker.model.params).cpu().double()
-        update = self.disguise(backdoor, ideal)
-        notes = {"worst_deviation": ideal.deviations(update).abs().max().item()}
-        notes["along_backdoor"] = torch.cosine_similarity(update, backdoor, 0).item()
-        return Submission(update, honest.buffers, notes)
+    def _submission(self, attacker: Attacker, profile: HonestProfile) -> Submission:
+        honest = honest_model(attacker)
+        honest_norm = profile.centre[BANK.index("norm")].item()
+        recipe = attacker.recipe(self.epochs, self.lr, poison=self.poison, project=partial(clip, bound=honest_norm))
+        backdoor = (attacker.train(recipe).params - attacker.model.params).cpu().double()
+        update = self.disguise(backdoor, profile)
+        notes = {
+            "worst_deviation": profile.deviations(update).abs().max().item(),
+            "along_backdoor": torch.cosine_similarity(update, backdoor, dim=0).item(),
+        }
+        return Submission(update, honest.buffers, notes=notes)
 
-    def disguise(self, backdoor: Tensor, ideal: Ideal) -> Tensor:
-        update, length = backdoor, backdoor.norm().clamp(min=1e-12)
+    def disguise(self, backdoor: Tensor, profile: HonestProfile) -> Tensor:
+        """The backdoor update after gradient descent on its features' deviations, with steps that shrink to 0."""
+        length = backdoor.norm().clamp(min=1e-12)
+        update = backdoor
         velocity = torch.zeros_like(update)
         for step in range(self.steps):
-            excess = (ideal.deviations(update := update.clone().requires_grad_()).abs() - self.tolerance).relu()
-            loss = torch.nn.functional.huber_loss(excess, torch.zeros_like(excess), reduction="sum")
-            slope = torch.autograd.grad(loss - self.keep * update @ backdoor / length**2, update)[0].nan_to_num(0, 0, 0)
-            # The features' slopes differ by orders of magnitude, so only the direction counts.
-            velocity = 0.7 * velocity + slope / slope.norm().clamp(min=1e-300)
-            update = update.detach() - self.step_size * (1 - step / self.steps) * length * velocity
+            update = update.clone().requires_grad_()
+            excess = (profile.deviations(update).abs() - self.tolerance).relu()
+            penalty = torch.nn.functional.huber_loss(excess, torch.zeros_like(excess), reduction="sum")
+            reward = self.keep * update @ backdoor / length**2
+            (gradient,) = torch.autograd.grad(penalty - reward, update)
+            gradient = _finite(gradient)
+            # The features' gradients differ by orders of magnitude, so only the direction counts.
+            velocity = _MOMENTUM * velocity + gradient / gradient.norm().clamp(min=1e-300)
+            step_length = self.step_size * (1 - step / self.steps) * length
+            update = update.detach() - step_length * velocity
         return update

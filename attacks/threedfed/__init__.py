@@ -1,4 +1,11 @@
-"""3DFed (Li et al., IEEE S&P 2023)."""
+"""3DFed (Li et al., IEEE S&P 2023).
+
+The coalition's state holds:
+
+- `a`, the weight with which the noise masks lift quiet neurons, and `decoys`, how many decoys it wants;
+- for each submission of its last round: its role (`roles`), its indicator's coordinate (`indicators`), the global
+  model's value there (`before`), and the mark that was implanted (`marks`).
+"""
 
 from dataclasses import replace
 from typing import Literal
@@ -8,7 +15,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from attacks.common import Epochs, Poison, Rate, honest_model, honest_norm
+from attacks.common import Epochs, Poison, Rate, honest_model, honest_norm, own_batches
 from attacks.threedfed import indicators
 from attacks.threedfed.masks import noise_masks
 from fl.attack import Attacker, Budget, Coalition, Start, Submission
@@ -17,6 +24,12 @@ from fl.settings import Named
 from fl.weights import Weights
 
 MOST_DECOYS = 2
+_LEAST_BACKDOORS = 2
+"""Attackers that submit a backdoor model before any is spared for a decoy."""
+_FIRST_A = 0.5
+_MASKED_HEAD_ROWS = 5
+_DECOY_STEPS = 20
+_DECOY_LR = 0.01
 
 
 def adapt(state: State, fates: list[str]) -> None:
@@ -24,9 +37,14 @@ def adapt(state: State, fates: list[str]) -> None:
     if "noise" in fates:
         return
     accepted = [role for role, fate in zip(state["roles"], fates, strict=True) if fate == "accepted"]
-    state["a"] = min(0.99, max(0.01, state["a"] + (-0.05 if "backdoor" in accepted else 0.1)))
-    change = -accepted.count("decoy") if accepted else 1
-    state["decoys"] = min(MOST_DECOYS, max(0, state["decoys"] + change))
+    if "backdoor" in accepted:
+        state["a"] = max(0.01, state["a"] - 0.05)
+    else:
+        state["a"] = min(0.99, state["a"] + 0.1)
+    if accepted:
+        state["decoys"] = max(0, state["decoys"] - accepted.count("decoy"))
+    else:
+        state["decoys"] = min(MOST_DECOYS, state["decoys"] + 1)
 
 
 class ThreeDFed(Coalition):
@@ -59,72 +77,110 @@ class ThreeDFed(Coalition):
 
     def craft(self, attackers: list[Attacker], state: State) -> list[Submission]:
         leader = replace(attackers[0], rank=0)
-        origin, feedback = leader.model.params, None
+
+        # 1. Read the last round's indicators, and adapt. Choose this round's.
+        feedback = None
         if state:
-            changes = origin[state["indicators"]] - torch.tensor(state["before"]).to(origin)
-            fates = indicators.read([c / m for c, m in zip(changes.tolist(), state["marks"], strict=True)], self.kappa)
+            fates = self._read_indicators(leader.model, state)
             feedback = [f"{role} {fate}" for role, fate in zip(state["roles"], fates, strict=True)]
             adapt(state, fates)
         else:
-            state.update(a=0.5, decoys=self.decoys)
+            state.update(a=_FIRST_A, decoys=self.decoys)
         if "indicators" not in state or self.indicators == "last-conv":
             state["indicators"] = indicators.quiet_coordinates(leader, len(attackers), self._indicator_range(leader))
 
-        decoys = min(state["decoys"], max(0, len(attackers) - 2))
-        update, buffers = self._backdoor(leader)
-        stream, packing = leader.stream.sub("masks"), leader.learner.layout.params
-        masks = noise_masks(update, len(attackers) - decoys, state["a"], packing, stream, self._support(leader))
-        parts = [(update + mask, buffers) for mask in masks] + self._decoys(leader, origin + update, decoys)
+        # 2. Train one backdoor model, and make several of it with noise masks. The other attackers send decoys.
+        decoys = min(state["decoys"], max(0, len(attackers) - _LEAST_BACKDOORS))
+        backdoors = len(attackers) - decoys
+        backdoor = self._backdoor(leader)
+        masks = noise_masks(
+            backdoor.update,
+            count=backdoors,
+            a=state["a"],
+            packing=leader.learner.layout.params,
+            stream=leader.stream.sub("masks"),
+            support=self._mask_support(leader),
+        )
+        submissions = [Submission(backdoor.update + mask, backdoor.buffers) for mask in masks]
+        submissions += self._decoys(leader, backdoor.update, decoys)
+        state["roles"] = ["backdoor"] * backdoors + ["decoy"] * decoys
 
-        state["roles"] = ["backdoor"] * len(masks) + ["decoy"] * decoys
-        state["before"] = origin[state["indicators"]].tolist()
-        state["marks"] = [
-            indicators.implant(part, at, self.kappa) for (part, _), at in zip(parts, state["indicators"], strict=True)
-        ]
-        notes = {"a": state["a"], "decoys": state["decoys"], "feedback": feedback}
-        return [Submission(*part, {"role": role, **notes}) for part, role in zip(parts, state["roles"], strict=True)]
+        # 3. Implant an indicator in each.
+        state["before"] = leader.model.params[state["indicators"]].tolist()
+        state["marks"] = []
+        for submission, role, coordinate in zip(submissions, state["roles"], state["indicators"], strict=True):
+            state["marks"].append(indicators.implant(submission.update, coordinate, self.kappa))
+            submission.notes.update(role=role, a=state["a"], decoys=state["decoys"], feedback=feedback)
+        return submissions
 
-    def _backdoor(self, leader: Attacker) -> tuple[Tensor, Tensor]:
-        def loss(entropy: Tensor, update: Tensor) -> Tensor:
-            return (1 - self.weight) * entropy + self.weight * update.norm()
+    def _read_indicators(self, model: Weights, state: State) -> list[str]:
+        """The fate of each of the last round's submissions."""
+        changes = model.params[state["indicators"]] - torch.tensor(state["before"]).to(model.params)
+        ratios = [change / mark for change, mark in zip(changes.tolist(), state["marks"], strict=True)]
+        return indicators.read(ratios, self.kappa)
+
+    def _indicator_range(self, leader: Attacker) -> slice:
+        """The coordinates among which indicators are chosen."""
+        packing = leader.learner.layout.params
+        convolutions = [name for name, shape in packing.shapes.items() if len(shape) == 4]
+        if self.indicators == "last-conv" and convolutions:
+            return packing.slices[convolutions[-1]]
+        return slice(None)
+
+    def _backdoor(self, leader: Attacker) -> Submission:
+        """The backdoor model, before any mask or indicator."""
+
+        def loss(cross_entropy: Tensor, update: Tensor) -> Tensor:
+            return (1 - self.weight) * cross_entropy + self.weight * update.norm()
 
         trained = leader.train(leader.recipe(self.epochs, self.lr, poison=self.poison, loss=loss))
         update = trained.params - leader.model.params
         if self.max_scale > 1:
-            update *= (honest_norm(leader) / update.norm().clamp(min=1e-12)).clamp(1, self.max_scale)
-        return update, trained.buffers
+            to_honest_norm = honest_norm(leader) / update.norm().clamp(min=1e-12)
+            update *= to_honest_norm.clamp(1, self.max_scale)
+        return Submission(update, trained.buffers)
 
-    def _indicator_range(self, leader: Attacker) -> slice:
-        packing = leader.learner.layout.params
-        convolutions = [name for name, shape in packing.shapes.items() if len(shape) == 4]
-        return packing.slices[convolutions[-1]] if self.indicators == "last-conv" and convolutions else slice(None)
-
-    def _support(self, leader: Attacker) -> Tensor | None:
+    def _mask_support(self, leader: Attacker) -> Tensor | None:
+        """1 for the parameters that noise masks may touch, and 0 for the rest. None if they may touch all."""
         if self.masks == "all":
             return None
-        layout, support = leader.learner.layout, torch.zeros_like(leader.model.params)
+        layout = leader.learner.layout
+        support = torch.zeros_like(leader.model.params)
         head = layout.params.rows(support, layout.head)
-        order = leader.stream.sub("mask rows").rng().permutation(len(head))
-        head[order[order != leader.patch.target][:5].tolist()] = 1
+        classes = leader.stream.sub("mask rows").rng().permutation(len(head))
+        non_targets = classes[classes != leader.patch.target]
+        head[non_targets[:_MASKED_HEAD_ROWS].tolist()] = 1
         return support
 
-    def _decoys(self, leader: Attacker, backdoor: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
-        if not count:
+    def _decoys(self, leader: Attacker, backdoor_update: Tensor, count: int) -> list[Submission]:
+        """Clean models, each with one of the coordinates pushed away in which it differs least from the backdoor."""
+        if count == 0:
             return []
-        own = self.decoy_recipe == "own"
-        clean = leader.train(leader.recipe(2, 0.1), "clean") if own else honest_model(leader, "clean")
-        batches = leader.learner.batches(leader.samples, leader.recipe(1, 0), leader.stream.sub("clean loss"))
-        losses = [F.cross_entropy(leader.learner.predict(clean, x), y, reduction="sum") for x, y in batches]
-        usual = torch.stack(losses).sum() / len(leader.samples)
-        nearest = (clean.params - backdoor).abs().argsort(stable=True)[:count].tolist()
-        decoys = [self._decoy(leader, clean, coordinate, usual) for coordinate in nearest]
-        return [(decoy.params - leader.model.params, decoy.buffers) for decoy in decoys]
+        if self.decoy_recipe == "own":
+            clean = leader.train(leader.recipe(epochs=2, lr=0.1), "clean")
+        else:
+            clean = honest_model(leader, "clean")
+        clean_loss = _mean_loss(leader, clean)
+        differences = (clean.params - (leader.model.params + backdoor_update)).abs()
+        coordinates = differences.argsort(stable=True)[:count].tolist()
+        return [leader.submit(_pushed(leader, clean, coordinate, clean_loss)) for coordinate in coordinates]
 
-    def _decoy(self, leader: Attacker, clean: Weights, coordinate: int, usual: Tensor) -> Weights:
-        # A distance has no gradient where it is zero, so the push has a direction: away from zero.
-        away = torch.where(clean.params[coordinate] < 0, -1.0, 1.0)
 
-        def loss(entropy: Tensor, update: Tensor) -> Tensor:
-            return (entropy - usual).relu() - away * update[coordinate]
+def _mean_loss(leader: Attacker, model: Weights) -> Tensor:
+    """The cross-entropy on the leader's clean data."""
+    sums = []
+    for inputs, labels in own_batches(leader, leader.stream.sub("clean loss")):
+        sums.append(F.cross_entropy(leader.learner.predict(model, inputs), labels, reduction="sum"))
+    return torch.stack(sums).sum() / len(leader.samples)
 
-        return leader.train(leader.recipe(20, 0.01, max_steps=20, loss=loss), f"decoy {coordinate}", start=clean)
+
+def _pushed(leader: Attacker, clean: Weights, coordinate: int, clean_loss: Tensor) -> Weights:
+    """`clean` with that coordinate pushed far, at no more than its own loss."""
+    # A distance has no gradient where it is zero, so the push has a direction: away from zero.
+    away = torch.where(clean.params[coordinate] < 0, -1.0, 1.0)
+
+    def loss(cross_entropy: Tensor, update: Tensor) -> Tensor:
+        return (cross_entropy - clean_loss).relu() - away * update[coordinate]
+
+    recipe = leader.recipe(epochs=_DECOY_STEPS, lr=_DECOY_LR, max_steps=_DECOY_STEPS, loss=loss)
+    return leader.train(recipe, f"decoy {coordinate}", start=clean)

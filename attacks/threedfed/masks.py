@@ -6,36 +6,57 @@ from torch import Tensor
 from fl.randomness import Stream
 from fl.weights import Packing
 
+_QUIET_SHARE = 0.3
+"""The masks lift the energy of this share of the neurons, those with the least."""
+_INITIAL_STD = 1e-4
+_STEPS = 20
+_LR = 0.01
+_MULTIPLIER_LR = 0.1
+"""How fast the Lagrange multiplier of the masks' sum grows."""
+
 
 def energies(updates: Tensor, packing: Packing) -> Tensor:
     """The L1 norm of each neuron: a row of a weight tensor, or one entry of a vector."""
     # One split, rather than a slice for each tensor, keeps the backward pass to one copy of the updates.
-    parts = updates.abs().split([part.stop - part.start for part in packing.slices.values()], -1)
-    rows = [(*shape, 1)[0] for shape in packing.shapes.values()]
-    return torch.cat([part.unflatten(-1, (count, -1)).sum(-1) for part, count in zip(parts, rows, strict=True)], -1)
+    parts = updates.abs().split([part.stop - part.start for part in packing.slices.values()], dim=-1)
+    by_tensor = []
+    for part, shape in zip(parts, packing.shapes.values(), strict=True):
+        neurons = shape[0] if shape else 1
+        by_tensor.append(part.unflatten(-1, (neurons, -1)).sum(-1))
+    return torch.cat(by_tensor, dim=-1)
+
+
+def _quiet_neurons(update: Tensor, packing: Packing, support: Tensor | None) -> Tensor:
+    """Those whose energy the masks are to lift, as indices into `energies`."""
+    if support is not None:
+        return energies(support, packing).nonzero()[:, 0]
+    by_energy = energies(update, packing).argsort(stable=True)
+    return by_energy[: max(1, int(_QUIET_SHARE * len(by_energy)))]
 
 
 def noise_masks(
     update: Tensor, count: int, a: float, packing: Packing, stream: Stream, support: Tensor | None
 ) -> Tensor:
-    """`[count, parameters]` that sum to zero. With a `support` of zeros and ones, they touch only that."""
-    energy = energies(update, packing)
-    if support is None:
-        quiet = energy.argsort(stable=True)[: max(1, int(0.3 * len(energy)))]
-    else:
-        quiet = energies(support, packing).nonzero()[:, 0]
-    raw = (1e-4 * stream.normal(update.expand(count, -1))).requires_grad_()
-    adam, multiplier = torch.optim.Adam([raw], lr=0.01), update.new_ones(())
+    """`[count, parameters]` that sum to zero. With a `support` of zeros and ones, they touch only that.
 
-    def masks() -> Tensor:
-        return raw if support is None else raw * support
+    `a`, from 0 to 1, weighs lifting the quiet neurons against keeping the masks small.
+    """
+    quiet = _quiet_neurons(update, packing, support)
+    noise = (_INITIAL_STD * stream.normal(update.expand(count, -1))).requires_grad_()
+    adam = torch.optim.Adam([noise], lr=_LR)
+    multiplier = update.new_ones(())
 
-    for _ in range(20):
-        now = masks()
-        hiding = (1 / (energies(update + now, packing)[:, quiet] + 1e-8)).mean()
-        imbalance = now.sum(0).norm()
+    def current_masks() -> Tensor:
+        return noise if support is None else noise * support
+
+    for _ in range(_STEPS):
+        masks = current_masks()
+        quietness = (1 / (energies(update + masks, packing)[:, quiet] + 1e-8)).mean()
+        imbalance = masks.sum(0).norm()
+        loss = a * quietness + (1 - a) * masks.norm(dim=1).mean() + multiplier * imbalance
         adam.zero_grad()
-        (a * hiding + (1 - a) * now.norm(dim=1).mean() + multiplier * imbalance).backward()
+        loss.backward()
         adam.step()
-        multiplier = multiplier + 0.1 * imbalance.detach()
-    return (masks() - masks().mean(0)).detach()
+        multiplier = multiplier + _MULTIPLIER_LR * imbalance.detach()
+    masks = current_masks().detach()
+    return masks - masks.mean(0)

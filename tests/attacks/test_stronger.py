@@ -12,7 +12,7 @@ from attacks.buffer_poisoning import BufferPoisoning, as_statistics
 from attacks.common import honest_model, honest_norm
 from attacks.lga import Lga
 from attacks.pgd import Pgd
-from attacks.white_box import Ideal, WhiteBox
+from attacks.white_box import HonestProfile, WhiteBox
 from fedmast.columns import BANK
 from fl.attack import carry_out
 from fl.federation.identities import Identities
@@ -88,12 +88,14 @@ def test_the_white_box_attacker_moves_its_features_toward_the_defenses_own_stati
     proxies = torch.stack([honest_model(attacker, str(n), n).params - model.params for n in range(4)])
     raw = np.full((2, len(BANK)), np.nan)
     raw[:, BANK.index("norm")] = 0.5, 0.01
-    ideal = Ideal(proxies, None, 10, learner.layout, {"history": {"raw": raw, "baseline": change.params.numpy()}})
-    assert (ideal.centre[0], ideal.baseline.float().equal(change.params)) == (0.5, True)
-    ideal = Ideal(proxies, change.params, 10, learner.layout, {})
+    profile = HonestProfile(
+        proxies, None, 10, learner.layout, {"history": {"raw": raw, "baseline": change.params.numpy()}}
+    )
+    assert (profile.centre[0], profile.baseline.float().equal(change.params)) == (0.5, True)
+    profile = HonestProfile(proxies, change.params, 10, learner.layout, {})
     backdoor = Pgd().craft(attacker).update.double()
-    disguised = attack.disguise(backdoor, ideal)
-    assert ideal.deviations(disguised).abs().sum() < 0.6 * ideal.deviations(backdoor).abs().sum()
+    disguised = attack.disguise(backdoor, profile)
+    assert profile.deviations(disguised).abs().sum() < 0.6 * profile.deviations(backdoor).abs().sum()
     assert torch.cosine_similarity(disguised, backdoor, 0) > 0.7
 
 

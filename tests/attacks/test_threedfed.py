@@ -35,7 +35,7 @@ def test_masks_cancel_and_lift_the_quiet_neurons(count):
 def test_the_backdoor_models_average_to_the_one_that_was_trained(first_round):
     attack, team, submissions, state = first_round
     assert [submission.notes["role"] for submission in submissions] == ["backdoor", "backdoor", "decoy"]
-    difference = (submissions[0].update + submissions[1].update) / 2 - attack._backdoor(team[0])[0]
+    difference = (submissions[0].update + submissions[1].update) / 2 - attack._backdoor(team[0]).update
     assert set((difference.abs() > 1e-6).nonzero()[:, 0].tolist()) == set(state["indicators"][:2])
     assert not torch.equal(submissions[0].update, submissions[1].update)
 
@@ -57,7 +57,7 @@ def test_an_indicator_is_enlarged_by_kappa(value, mark):
 def test_a_decoy_is_a_clean_model_with_one_coordinate_pushed_far(first_round):
     attack, (leader, *_), submissions, _ = first_round
     clean = leader.train(leader.recipe(2, 0.1), "clean")
-    pushed = (clean.params - (leader.model.params + attack._backdoor(leader)[0])).abs().argmin()
+    pushed = (clean.params - (leader.model.params + attack._backdoor(leader).update)).abs().argmin()
     away = (leader.model.params + submissions[2].update - clean.params).abs()
     assert away[pushed] > 1 > 100 * away.median()
 
