@@ -17,6 +17,7 @@ State = dict[str, Any]
 """Dicts with string keys and lists, of numbers, strings, None, bytes, NumPy arrays and tensors."""
 
 _ARRAY = "$array"
+"""In the JSON tree, the key of an object that stands for one of the file's arrays."""
 
 
 def _checksum(tree: str, arrays: dict[str, np.ndarray]) -> str:
@@ -28,6 +29,7 @@ def _checksum(tree: str, arrays: dict[str, np.ndarray]) -> str:
 
 
 def pack(state: State) -> bytes:
+    """The file's content: the arrays, and the rest of the state as JSON in its metadata."""
     arrays: dict[str, np.ndarray] = {}
 
     def set_aside(value: Any) -> Any:
@@ -41,7 +43,8 @@ def pack(state: State) -> bytes:
             kind, array = "bytes", np.frombuffer(value, np.uint8)
         else:
             raise TypeError(f"state cannot hold a {type(value).__name__}")
-        arrays[name := str(len(arrays))] = np.asarray(array, order="C")
+        name = str(len(arrays))
+        arrays[name] = np.asarray(array, order="C")
         return {_ARRAY: name, "kind": kind}
 
     tree = json.dumps(state, default=set_aside)
@@ -50,6 +53,7 @@ def pack(state: State) -> bytes:
 
 
 def unpack(path: Path) -> State:
+    """The state that `pack` stored. Raises `DamagedFileError` if any of it has changed."""
     try:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
@@ -67,7 +71,9 @@ def unpack(path: Path) -> State:
         array = arrays[node[_ARRAY]]
         if node["kind"] == "bytes":
             return array.tobytes()
-        return torch.tensor(array) if node["kind"] == "tensor" else array.copy()
+        if node["kind"] == "tensor":
+            return torch.tensor(array)
+        return array.copy()
 
     return json.loads(metadata["tree"], object_hook=put_back)
 
@@ -80,7 +86,9 @@ def moved(state: Any, device: torch.device | str) -> Any:
         return [moved(value, device) for value in state]
     if isinstance(state, torch.Tensor):
         return state.detach().to(device, copy=True)
-    return state.copy() if isinstance(state, np.ndarray) else state
+    if isinstance(state, np.ndarray):
+        return state.copy()
+    return state
 
 
 def check_storable(state: Any, where: str) -> None:

@@ -22,31 +22,47 @@ def dirichlet_shares(labels: np.ndarray, clients: int, alpha: float, rng: np.ran
     if clients > len(labels):
         raise ValueError(f"{clients} clients cannot share {len(labels)} samples")
     holder = np.empty(len(labels), np.int64)
-    for members in _groups(labels, labels.max() + 1):
-        ends = np.rint(rng.dirichlet(np.full(clients, alpha)).cumsum()[:-1] * len(members))
+    for members in _groups(labels, count=labels.max() + 1):
+        proportions = rng.dirichlet(np.full(clients, alpha))
+        ends = np.rint(proportions.cumsum()[:-1] * len(members))
         holder[rng.permutation(members)] = np.searchsorted(ends, np.arange(len(members)), side="right")
-    shares = _groups(holder, clients)
-    largest = [(-len(share), client) for client, share in enumerate(shares)]
-    heapq.heapify(largest)
-    for client in [client for client, share in enumerate(shares) if not len(share)]:
-        size, donor = largest[0]
-        heapq.heapreplace(largest, (size + 1, donor))
-        shares[client], shares[donor] = shares[donor][-1:], shares[donor][:-1]
+    shares = _groups(holder, count=clients)
+    _fill_empty(shares)
     return shares
 
 
+def _fill_empty(shares: list[np.ndarray]) -> None:
+    """Give each empty share one sample from the share that is then the largest, in place."""
+    empty = [client for client, share in enumerate(shares) if len(share) == 0]
+    largest_first = [(-len(share), client) for client, share in enumerate(shares)]
+    heapq.heapify(largest_first)
+    for client in empty:
+        _, donor = largest_first[0]
+        shares[client] = shares[donor][-1:]
+        shares[donor] = shares[donor][:-1]
+        heapq.heapreplace(largest_first, (-len(shares[donor]), donor))
+
+
 def _groups(keys: np.ndarray, count: int) -> list[np.ndarray]:
-    return np.split(np.argsort(keys, kind="stable"), np.bincount(keys, minlength=count).cumsum()[:-1])
+    """For each key from 0 to `count - 1`, the indices that have it, rising."""
+    ends = np.bincount(keys, minlength=count).cumsum()
+    return np.split(np.argsort(keys, kind="stable"), ends[:-1])
 
 
 def partition(labels: np.ndarray, owners: np.ndarray | None, clients: int, alpha: float | None, seed: int) -> Partition:
     """By owner if the samples have owners, else by Dirichlet shares."""
     rng = Stream.of(seed, "partition").rng()
     if owners is not None:
-        by_owner = _groups(owners, owners.max() + 1)
+        by_owner = _groups(owners, count=owners.max() + 1)
         shares = [by_owner[owner] for owner in rng.choice(len(by_owner), clients, replace=False)]
     else:
         assert alpha is not None
         shares = dirichlet_shares(labels, clients, alpha, rng)
-    parts = [np.split(rng.permutation(share), [max(1, int(TRAIN_SHARE * len(share)))]) for share in shares]
-    return Partition([used for used, _ in parts], np.concatenate([rest for _, rest in parts]))
+    used = []
+    spare = []
+    for share in shares:
+        shuffled = rng.permutation(share)
+        count = max(1, int(TRAIN_SHARE * len(share)))
+        used.append(shuffled[:count])
+        spare.append(shuffled[count:])
+    return Partition(clients=used, spare=np.concatenate(spare))

@@ -10,8 +10,11 @@ from fl.packing import State
 
 
 def _deviation(scores: Tensor) -> Tensor:
+    """Each score's distance from the median, in standard deviations; 0 if the scores are all the same."""
     spread = scores.std(correction=0)
-    return (scores - median(scores)).abs() / spread if spread > 1e-12 else torch.zeros_like(scores)
+    if spread > 1e-12:
+        return (scores - median(scores)).abs() / spread
+    return torch.zeros_like(scores)
 
 
 class AlignIns(Defense):
@@ -26,13 +29,19 @@ class AlignIns(Defense):
 
     def aggregate(self, round: Round, state: State) -> Verdict:
         assert round.model
-        signs = round.updates.sign()
-        largest = round.updates.abs().topk(max(1, int(self.top * signs.shape[1])), sorted=False).indices
-        agreement = (signs == signs.sum(0).sign()).gather(1, largest).double().mean(1)
+        agreement = self._sign_agreement(round.updates)
         direction = cosines_to(round.updates, round.model.params)
         accepted = (_deviation(agreement) < self.radius) & (_deviation(direction) < self.radius)
         columns = {"sign_agreement": agreement, "cos_to_model": direction}
         if not accepted.any():
             return Verdict(None, accepted, events=["too_few"], columns=columns)
-        step = clipped_step(round, round.samples * accepted, median(norms(round.updates)[accepted]))
-        return Verdict(step, accepted, columns=columns)
+        bound = median(norms(round.updates)[accepted])
+        return Verdict(clipped_step(round, round.samples * accepted, bound), accepted, columns=columns)
+
+    def _sign_agreement(self, updates: Tensor) -> Tensor:
+        """For each client, the share of its largest coordinates whose sign is the majority's."""
+        signs = updates.sign()
+        majority = signs.sum(0).sign()
+        count = max(1, int(self.top * updates.shape[1]))
+        largest = updates.abs().topk(count, sorted=False).indices
+        return (signs == majority).gather(1, largest).double().mean(1)

@@ -14,15 +14,32 @@ from fl.settings import Setup
 
 
 def mean_near_median(rows: Tensor, count: int) -> Tensor:
-    """Of values that are equally far, those of earlier rows count."""
+    """Each column's mean of its `count` values nearest the median. Of equally far ones, earlier rows' count."""
     gaps = (rows - median(rows)).abs_()
     limit = kth_smallest(gaps, count)
-    room, total = count - sum((gap < limit).int() for gap in gaps), torch.zeros_like(limit)
+    room_for_ties = count - sum((gap < limit).int() for gap in gaps)
+    total = torch.zeros_like(limit)
     for row, gap in zip(rows, gaps, strict=True):
-        tied = (gap == limit) & (room > 0)
-        room -= tied.int()
-        total += row * (tied | (gap < limit)) / count
+        is_tie_that_counts = (gap == limit) & (room_for_ties > 0)
+        room_for_ties -= is_tie_that_counts.int()
+        counts = (gap < limit) | is_tie_that_counts
+        total += row * counts / count  # a mask as a factor, which is faster than `where`
     return total
+
+
+def _repeated_krum(distances: Tensor, f: int, count: int) -> list[int]:
+    """`count` rows, each Krum's choice among those that are still left."""
+    # The last picks have one neighbour, so the nearest two tie. The better score in the whole round goes first.
+    left = krum_order(distances, f).tolist()
+    picked = []
+    for _ in range(count):
+        best = int(krum_order(distances[left][:, left], f)[0])
+        picked.append(left.pop(best))
+    return picked
+
+
+def _most_attackers(clients: int) -> int:
+    return (clients - 3) // 4
 
 
 class Bulyan(Defense):
@@ -32,15 +49,14 @@ class Bulyan(Defense):
     """Attackers assumed; the rule needs `n >= 4f + 3`. Unset: the run's budget, as far as that allows."""
 
     def fit(self, setup: Setup) -> Self:
-        return self.model_copy(update={"f": assumed_attackers(self.f, (setup.clients_per_round - 3) // 4, setup)})
+        f = assumed_attackers(self.f, most=_most_attackers(setup.clients_per_round), setup=setup)
+        return self.model_copy(update={"f": f})
 
     def aggregate(self, round: Round, state: State) -> Verdict:
-        count, distances = len(round), squared_distances(round.updates)
-        f = max(0, min(1 if self.f is None else self.f, (count - 3) // 4))
-        # The last picks have one neighbour, so the nearest two tie. The better score in the whole round goes first.
-        left, picked = krum_order(distances, f).tolist(), list[int]()
-        for _ in range(count - 2 * f):
-            picked.append(left.pop(int(krum_order(distances[left][:, left], f)[0])))
-        rows = round.updates[picked]
-        step = Step(mean_near_median(rows, count - 4 * f), round.buffers[picked].mean(0))
-        return Verdict(step, chosen(torch.tensor(picked), count), "trimmed-mean")
+        n = len(round)
+        f = 1 if self.f is None else self.f
+        f = max(0, min(f, _most_attackers(n)))  # updates that were not finite have left the round
+        picked = _repeated_krum(squared_distances(round.updates), f, count=n - 2 * f)
+        update = mean_near_median(round.updates[picked], count=n - 4 * f)
+        step = Step(update, round.buffers[picked].mean(0))
+        return Verdict(step, chosen(torch.tensor(picked), n), policy="trimmed-mean")

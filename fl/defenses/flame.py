@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from pydantic import Field
 
-from fl.clustering import hdbscan
+from fl.clustering import NO_CLUSTER, hdbscan
 from fl.combine import clipped_step, cosines, median, norms
 from fl.defense import Defense, Round, Verdict
 from fl.packing import State
@@ -24,9 +24,18 @@ class Flame(Defense):
 
     def aggregate(self, round: Round, state: State) -> Verdict:
         assert round.model
-        points = round.updates if self.cluster == "updates" else round.updates.double() + round.model.params
+        points = round.updates
+        if self.cluster == "models":
+            points = round.updates.double() + round.model.params
+
         # A cluster holds a majority, so there is at most one.
-        members = hdbscan(1 - cosines(points), len(round) // 2 + 1) >= 0
-        accepted = members if members.any() else torch.ones_like(members)
-        step = clipped_step(round, accepted, bound := median(norms(round.updates)), self.noise)
-        return Verdict(step, accepted, events=[] if members.any() else ["no_cluster"], columns={"clip_bound": bound})
+        labels = hdbscan(1 - cosines(points), min_cluster_size=len(round) // 2 + 1)
+        accepted = labels != NO_CLUSTER
+        events = []
+        if not accepted.any():
+            accepted = torch.ones_like(accepted)
+            events.append("no_cluster")
+
+        bound = median(norms(round.updates))
+        step = clipped_step(round, accepted, bound, noise=self.noise)
+        return Verdict(step, accepted, events=events, columns={"clip_bound": bound})

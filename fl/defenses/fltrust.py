@@ -18,17 +18,20 @@ class FlTrust(Defense):
     """Clean examples at the server, on which no client trains."""
 
     def fit(self, setup: Setup) -> Self:
-        if setup.samples and self.examples > (most := int((1 - TRAIN_SHARE) * setup.samples) + setup.clients):
+        if not setup.samples:
+            return self
+        # Rounding each client's training share down leaves at most one more.
+        most = int((1 - TRAIN_SHARE) * setup.samples) + setup.clients
+        if self.examples > most:
             raise ValueError(f"examples is {self.examples}, but the clients leave at most {most}")
         return self
 
     def server_training(self) -> ServerTraining:
-        return ServerTraining("own", self.examples)
+        return ServerTraining(data="own", amount=self.examples)
 
     def aggregate(self, round: Round, state: State) -> Verdict:
         assert round.server_update is not None
         trust = cosines_to(round.updates, round.server_update).clamp(min=0)
         scales = round.server_update.norm() / norms(round.updates).clamp(min=1e-12)
-        return Verdict(
-            weighted_step(round, trust, scales) if trust.any() else None, trust > 0, columns={"weight": trust}
-        )
+        step = weighted_step(round, trust, scales) if trust.any() else None
+        return Verdict(step, accepted=trust > 0, columns={"weight": trust})

@@ -10,14 +10,17 @@ from fl.packing import State
 
 def trust(sums: Tensor) -> Tensor:
     """Each client's weight, from 0 to 1, by how like another's its running sum is."""
-    similar = cosines(sums).fill_diagonal_(0)
-    nearest = similar.amax(1)
-    pardoned = similar * torch.where(nearest[:, None] < nearest, nearest[:, None] / nearest, 1)
+    similarities = cosines(sums).fill_diagonal_(0)
+    closest = similarities.amax(1)
+    # Pardoning: a client's likeness to another counts less if that other is more like a third.
+    pardon = torch.where(closest[:, None] < closest, closest[:, None] / closest, 1)
+    pardoned = similarities * pardon
     weights = (1 - pardoned.amax(1)).clamp(0, 1)
     # Identical sums leave only rounding errors, which must not be scaled up to full trust.
     if weights.max() < 1e-6:
         return torch.zeros_like(weights)
-    return ((weights / weights.max()).clamp(max=0.99).logit() + 0.5).clamp(0, 1)
+    rescaled = (weights / weights.max()).clamp(max=0.99)
+    return (rescaled.logit() + 0.5).clamp(0, 1)
 
 
 class FoolsGold(Defense):
@@ -26,11 +29,14 @@ class FoolsGold(Defense):
     needs_head = True
 
     def aggregate(self, round: Round, state: State) -> Verdict:
-        heads = torch.cat(
-            [round.updates[:, round.layout.params.slices[name]] for name in round.layout.names("head")], 1
-        )
-        for client, head in zip(map(str, round.clients), heads.double(), strict=True):
+        """The state holds each client's running sum of its head updates."""
+        parts = [round.updates[:, round.layout.params.slices[name]] for name in round.layout.names("head")]
+        heads = torch.cat(parts, dim=1).double()
+        clients = [str(client) for client in round.clients]
+        for client, head in zip(clients, heads, strict=True):
             state[client] = state.get(client, 0) + head
-        weights = trust(torch.stack([state[str(client)] for client in round.clients]))
-        step = weighted_step(round, weights, weights.mean()) if weights.any() else None
-        return Verdict(step, weights > 0, columns={"weight": weights})
+        weights = trust(torch.stack([state[client] for client in clients]))
+        step = None
+        if weights.any():
+            step = weighted_step(round, weights, scales=weights.mean())  # the weighted sum over n
+        return Verdict(step, accepted=weights > 0, columns={"weight": weights})

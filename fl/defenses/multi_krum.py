@@ -13,10 +13,13 @@ from fl.settings import Setup
 
 def krum_scores(distances: Tensor, f: int) -> Tensor:
     """Each client's sum over its `n - f - 2` nearest others, and over at least one."""
-    return distances.sort(1).values[:, 1 : 1 + max(1, len(distances) - f - 2)].sum(1)
+    neighbours = max(1, len(distances) - f - 2)
+    to_others = distances.sort(dim=1).values[:, 1:]  # the nearest of all is the client itself
+    return to_others[:, :neighbours].sum(1)
 
 
 def krum_order(distances: Tensor, f: int) -> Tensor:
+    """The row numbers, from the best score to the worst."""
     return krum_scores(distances, f).argsort(stable=True)
 
 
@@ -24,9 +27,11 @@ def assumed_attackers(f: int | None, most: int, setup: Setup) -> int:
     """`f` as given, or else the run's budget (1 without an attack) lowered to the `most` that the rule allows."""
     if most < 0:
         raise ValueError(f"this defense needs at least 3 clients a round, not {setup.clients_per_round}")
-    if f is not None and f > most:
+    if f is None:
+        return min(setup.budget or 1, most)
+    if f > most:
         raise ValueError(f"f is {f}, but {setup.clients_per_round} clients a round allow at most {most}")
-    return min(setup.budget or 1, most) if f is None else f
+    return f
 
 
 class MultiKrum(Defense):
@@ -41,10 +46,12 @@ class MultiKrum(Defense):
         count = setup.clients_per_round
         if self.keep and self.keep > count:
             raise ValueError(f"keep is {self.keep}, but there are only {count} clients a round")
-        f = assumed_attackers(self.f, count - 3, setup)
+        f = assumed_attackers(self.f, most=count - 3, setup=setup)
         return self.model_copy(update={"f": f, "keep": self.keep or count // 2})
 
     def aggregate(self, round: Round, state: State) -> Verdict:
-        scores = krum_scores(squared_distances(round.updates), 1 if self.f is None else self.f)
-        accepted = chosen(scores.argsort(stable=True)[: self.keep or max(1, len(round) // 2)], len(round))
+        f = 1 if self.f is None else self.f
+        keep = self.keep or max(1, len(round) // 2)
+        scores = krum_scores(squared_distances(round.updates), f)
+        accepted = chosen(scores.argsort(stable=True)[:keep], len(round))
         return Verdict(weighted_step(round, accepted), accepted, columns={"krum_score": scores})

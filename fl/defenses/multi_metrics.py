@@ -2,10 +2,29 @@
 
 import torch
 from pydantic import Field
+from torch import Tensor
 
-from fl.combine import chosen, cosines, manhattan_distances, norms, weighted_step
+from fl.combine import chosen, cosines, manhattan_distances, norms, share_of, weighted_step
 from fl.defense import Defense, Round, Verdict
 from fl.packing import State
+
+
+def _distance_sums(models: Tensor) -> Tensor:
+    """`[clients, 3]`: each model's distances to all the others, summed, by angle, by L1 and by norm."""
+    lengths = norms(models)
+    by_angle = (1 - cosines(models)).square()
+    by_manhattan = manhattan_distances(models)
+    by_norm = (lengths[:, None] - lengths).abs()
+    return torch.stack([by_angle.sum(1), by_manhattan.sum(1), by_norm.sum(1)], dim=1)
+
+
+def _whitened_scores(sums: Tensor) -> Tensor:
+    """`x' C^-1 x` for each row `x`, with `C` the rows' covariance. A column without spread does not count."""
+    # The three differ by ten orders of magnitude. Scaling each changes no score, and keeps the inverse sound.
+    spread = sums.std(0, correction=0)
+    scaled = (sums / spread).where(spread > 1e-9 * sums.mean(0), 0)
+    precision = torch.linalg.pinv(scaled.T.cov(correction=0), rtol=1e-12, hermitian=True)
+    return (scaled @ precision * scaled).sum(1)
 
 
 class MultiMetrics(Defense):
@@ -19,12 +38,7 @@ class MultiMetrics(Defense):
     def aggregate(self, round: Round, state: State) -> Verdict:
         assert round.model
         models = round.updates.double() + round.model.params
-        lengths = norms(models)
-        pairs = [(1 - cosines(models)).square(), manhattan_distances(models), (lengths[:, None] - lengths).abs()]
-        sums = torch.stack([distances.sum(1) for distances in pairs], 1)
-        # The three differ by ten orders of magnitude. Scaling each changes no score, and keeps the inverse sound.
-        spread = sums.std(0, correction=0)
-        sums = (sums / spread).where(spread > 1e-9 * sums.mean(0), 0)
-        scores = (sums @ torch.linalg.pinv(sums.T.cov(correction=0), rtol=1e-12, hermitian=True) * sums).sum(1)
-        accepted = chosen(scores.argsort(stable=True)[: max(1, int(self.keep * len(round) + 1e-9))], len(round))
+        scores = _whitened_scores(_distance_sums(models))
+        keep = max(1, share_of(len(round), self.keep))
+        accepted = chosen(scores.argsort(stable=True)[:keep], len(round))
         return Verdict(weighted_step(round, round.samples * accepted), accepted, columns={"distance": scores})

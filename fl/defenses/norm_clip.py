@@ -1,5 +1,6 @@
 """Norm clipping and weak differential privacy (Sun et al., 2019)."""
 
+import torch
 from pydantic import Field
 
 from fl.combine import clipped_step, median, norms
@@ -19,4 +20,5 @@ class NormClip(Defense):
 
     def aggregate(self, round: Round, state: State) -> Verdict:
         bound = self.bound or median(norms(round.updates))
-        return Verdict(clipped_step(round, round.samples > 0, bound, self.noise), columns={"clip_bound": bound})
+        step = clipped_step(round, weights=torch.ones(len(round)), bound=bound, noise=self.noise)
+        return Verdict(step, columns={"clip_bound": bound})

@@ -29,5 +29,6 @@ class Rlr(Defense):
 
     def aggregate(self, round: Round, state: State) -> Verdict:
         update, buffers = weighted_step(round, round.samples)
-        agreed = round.updates.sign().sum(0).abs() >= (self.theta or _default_theta(len(round)))
+        theta = self.theta or _default_theta(len(round))
+        agreed = round.updates.sign().sum(0).abs() >= theta
         return Verdict(Step(update.where(agreed, -update), buffers))

@@ -8,6 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _LUMA = (0.2989, 0.587, 0.114)
+"""The weights of red, green and blue in a pixel's grey."""
+
+# The columns of an image's random draws.
+_TOP, _LEFT, _FLIP, _BRIGHTNESS, _CONTRAST, _SATURATION, _HUE = range(7)
 
 
 def to_pixels(images: Tensor) -> Tensor:
@@ -31,31 +35,35 @@ class Augmentation:
     """The border's value, 0 to 255."""
 
     def draw(self, count: int, rng: np.random.Generator) -> Tensor:
-        """A row for each image: top, left, flip, the three jitter factors, and the turn of hue."""
-        draws = rng.random((count, 7))
-        draws[:, :2] = np.floor(draws[:, :2] * (2 * self.padding + 1))
-        draws[:, 2] = draws[:, 2] < 0.5
-        draws[:, 3:6] = 1 + self.jitter * (2 * draws[:, 3:6] - 1)
-        draws[:, 6] = self.hue * (2 * draws[:, 6] - 1)
+        """`[count, 7]`: the crop's top and left, whether to flip, the three jitter factors, and the turn of hue."""
+        offsets = slice(_TOP, _LEFT + 1)
+        factors = slice(_BRIGHTNESS, _SATURATION + 1)
+        draws = rng.random((count, _HUE + 1))
+        draws[:, offsets] = np.floor(draws[:, offsets] * (2 * self.padding + 1))
+        draws[:, _FLIP] = draws[:, _FLIP] < 0.5
+        draws[:, factors] = 1 + self.jitter * (2 * draws[:, factors] - 1)
+        draws[:, _HUE] = self.hue * (2 * draws[:, _HUE] - 1)
         return torch.from_numpy(draws).float()
 
     def apply(self, images: Tensor, draws: Tensor) -> Tensor:
         """As `to_pixels`, with each image changed by its own row of `draws`."""
         if self.padding or self.flip:
-            images = self._move(images, draws)
+            images = self._crop_and_flip(images, draws)
         pixels = to_pixels(images)
         if not (self.jitter or self.hue):
             return pixels
-        brightness, contrast, saturation, turn = draws[:, 3:, None, None, None].unbind(1)
+        brightness, contrast, saturation, turn = draws[:, _BRIGHTNESS:, None, None, None].unbind(1)
         pixels.mul_(brightness).clamp_(0, 1)
         pixels = _blend(pixels, _grey(pixels).mean((2, 3), keepdim=True), contrast)
         pixels = _blend(pixels, _grey(pixels), saturation)
         return _turn_hue(pixels, turn)
 
-    def _move(self, images: Tensor, draws: Tensor) -> Tensor:
+    def _crop_and_flip(self, images: Tensor, draws: Tensor) -> Tensor:
         count, height, width, _ = images.shape
-        top, left, flipped = draws[:, :3].long().unbind(1)
-        padded = F.pad(images, (0, 0, *[self.padding] * 4), value=self.background)
+        top, left, flipped = draws[:, : _FLIP + 1].long().unbind(1)
+        border = self.padding
+        padded = F.pad(images, (0, 0, border, border, border, border), value=self.background)
+        # Every possible crop, as a view: [batch, top, left, height, width, channels].
         windows = padded.unfold(1, height, 1).unfold(2, width, 1).permute(0, 1, 2, 4, 5, 3)
         crops = windows[torch.arange(count, device=images.device), top, left]
         if not self.flip:
@@ -69,6 +77,7 @@ def _grey(pixels: Tensor) -> Tensor:
 
 
 def _blend(pixels: Tensor, other: Tensor, factor: Tensor) -> Tensor:
+    """`factor * pixels + (1 - factor) * other`, in place."""
     return pixels.mul_(factor).add_(other * (1 - factor)).clamp_(0, 1)
 
 
@@ -81,6 +90,9 @@ def _turn_hue(pixels: Tensor, turn: Tensor) -> Tensor:
     # The distance from red around the hexagon of hues, in sixths of a turn, has one formula on all its sides.
     from_red = (high - red).add_(green - low).add_(blue - low).div_(chroma.clamp(min=1e-12))
     hue = torch.copysign(from_red, green - blue).add_(6 * turn)
-    away = hue - torch.arange(0, 6, 2, device=pixels.device)[:, None, None]
-    away = away.sub_((away / 6).round_(), alpha=6).abs_()
-    return torch.addcmul(high, chroma, away.sub_(1).clamp_(0, 1), value=-1)
+    # A channel is at its highest within one sixth of its own hue, and at its lowest from two sixths away.
+    channel_hues = torch.arange(0, 6, 2, device=pixels.device)[:, None, None]
+    away = hue - channel_hues
+    away = away.sub_((away / 6).round_(), alpha=6).abs_()  # the shorter way round
+    fading = away.sub_(1).clamp_(0, 1)
+    return torch.addcmul(high, chroma, fading, value=-1)

@@ -20,9 +20,13 @@ def _norm(channels: int) -> nn.BatchNorm2d:
 class BasicBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.conv1, self.bn1 = _conv(inputs, outputs, 3, stride), _norm(outputs)
-        self.conv2, self.bn2 = _conv(outputs, outputs, 3), _norm(outputs)
-        self.downsample = nn.Sequential(_conv(inputs, outputs, 1, stride), _norm(outputs)) if stride > 1 else None
+        self.conv1 = _conv(inputs, outputs, kernel=3, stride=stride)
+        self.bn1 = _norm(outputs)
+        self.conv2 = _conv(outputs, outputs, kernel=3)
+        self.bn2 = _norm(outputs)
+        self.downsample: nn.Sequential | None = None
+        if stride > 1:
+            self.downsample = nn.Sequential(_conv(inputs, outputs, kernel=1, stride=stride), _norm(outputs))
 
     def forward(self, x: X) -> X:
         y = conv_norm(self.conv1, self.bn1, x)
@@ -34,22 +38,25 @@ class BasicBlock(nn.Module):
 
 
 def _stage(inputs: int, outputs: int, stride: int) -> nn.Sequential:
-    return nn.Sequential(BasicBlock(inputs, outputs, stride), BasicBlock(outputs, outputs, 1))
+    return nn.Sequential(BasicBlock(inputs, outputs, stride), BasicBlock(outputs, outputs, stride=1))
 
 
 class ResNet18(nn.Module):
     def __init__(self, channels: int, classes: int, width: int) -> None:
         super().__init__()
-        self.conv1, self.bn1 = _conv(channels, width, 3), _norm(width)
-        self.layer1 = _stage(width, width, 1)
-        self.layer2 = _stage(width, 2 * width, 2)
-        self.layer3 = _stage(2 * width, 4 * width, 2)
-        self.layer4 = _stage(4 * width, 8 * width, 2)
+        self.conv1 = _conv(channels, width, kernel=3)
+        self.bn1 = _norm(width)
+        self.layer1 = _stage(width, width, stride=1)
+        self.layer2 = _stage(width, 2 * width, stride=2)
+        self.layer3 = _stage(2 * width, 4 * width, stride=2)
+        self.layer4 = _stage(4 * width, 8 * width, stride=2)
         self.fc = nn.Linear(8 * width, classes)
 
     def forward(self, x: X) -> Tensor:
         x = conv_norm(self.conv1, self.bn1, x)
-        return self.fc(pool(self.layer4(self.layer3(self.layer2(self.layer1(x))))))
+        for stage in (self.layer1, self.layer2, self.layer3, self.layer4):
+            x = stage(x)
+        return self.fc(pool(x))
 
 
 class TinyResNet18(Model):
@@ -60,4 +67,4 @@ class TinyResNet18(Model):
 
     @layered
     def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
-        return ResNet18(shape[0], classes, self.width)
+        return ResNet18(channels=shape[0], classes=classes, width=self.width)

@@ -8,8 +8,13 @@ from torch import Tensor, nn
 from fl.model import Model
 from fl.vision.layers import X, conv_norm, layered, pool
 
+_STAGES = {"stem": (1, 1), "layer1": (1, 1), "layer2": (2, 2), "layer3": (2, 1), "layer4": (4, 2)}
+"""Each stage's channels, in multiples of the width, and its stride."""
+
 
 class _Stage(nn.Sequential):
+    """Convolution, BatchNorm and ReLU: one after another for a tensor, and as one kernel for lanes."""
+
     def forward(self, x: X) -> X:
         if isinstance(x, Tensor):
             return super().forward(x)
@@ -20,7 +25,10 @@ class _Stage(nn.Sequential):
 
 class _Head(nn.Sequential):
     def forward(self, x: X) -> Tensor:
-        return super().forward(x) if isinstance(x, Tensor) else self[2](pool(x))
+        if isinstance(x, Tensor):
+            return super().forward(x)
+        linear = self[-1]
+        return linear(pool(x))
 
 
 class SmallCnn(Model):
@@ -31,15 +39,12 @@ class SmallCnn(Model):
 
     @layered
     def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
-        stages, inputs = OrderedDict[str, nn.Module](), shape[0]
-        for name, times, stride in (
-            ("stem", 1, 1),
-            ("layer1", 1, 1),
-            ("layer2", 2, 2),
-            ("layer3", 2, 1),
-            ("layer4", 4, 2),
-        ):
-            conv = nn.Conv2d(inputs, inputs := times * self.width, 3, stride, padding=1, bias=False)
-            stages[name] = _Stage(conv, nn.BatchNorm2d(inputs, momentum=0.05), nn.ReLU(inplace=True))
+        stages = OrderedDict[str, nn.Module]()
+        inputs = shape[0]
+        for name, (widths, stride) in _STAGES.items():
+            outputs = widths * self.width
+            conv = nn.Conv2d(inputs, outputs, kernel_size=3, stride=stride, padding=1, bias=False)
+            stages[name] = _Stage(conv, nn.BatchNorm2d(outputs, momentum=0.05), nn.ReLU(inplace=True))
+            inputs = outputs
         stages["head"] = _Head(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, classes))
         return nn.Sequential(stages)
