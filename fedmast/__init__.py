@@ -12,6 +12,8 @@ __all__ = ["FedMast", "features"]
 
 def __getattr__(name: str) -> Any:
     # These two need torch; the decision, and so replay and the tables, do not.
-    if name not in __all__:
-        raise AttributeError(f"module 'fedmast' has no attribute {name!r}")
-    return getattr(import_module("fedmast.defense" if name == "FedMast" else "fedmast.extraction"), name)
+    if name == "FedMast":
+        return import_module("fedmast.defense").FedMast
+    if name == "features":
+        return import_module("fedmast.extraction").features
+    raise AttributeError(f"module 'fedmast' has no attribute {name!r}")

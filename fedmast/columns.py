@@ -8,13 +8,16 @@ FAMILIES = {
     "cross-layer": ("layer4_cos_to_mean", "head_cos_to_others", "class_entropy", "layer4_peak"),
 }
 BANK = tuple(name for family in FAMILIES.values() for name in family)
+"""The 22 features of the five families."""
 TOP_SVS = ("layer2_top_sv", "layer3_top_sv", "layer4_top_sv")
 ENTROPIES = ("layer2_entropy", "layer3_entropy", "layer4_entropy")
 FEATURES = (*BANK, *TOP_SVS, *ENTROPIES, "stem_norm", "layer1_norm", "layer2_norm", "layer3_norm")
 """The columns of a round's feature table, in order."""
 
 SIGNATURE = ("stem_norm", "layer1_norm", "layer2_norm", "layer3_norm", "layer4_norm", "head_norm")
+"""An update's signature: the norms of its six stages."""
 TRACKED = ("head_to_backbone", "head_share", "head_top_sv", "layer4_peak", "layer4_skewness")
+"""The features of a client's trajectory."""
 SQUEEZE_PAIRS = (
     ("dist_to_baseline", "layer4_norm"),
     ("cos_to_mean", "head_entropy"),

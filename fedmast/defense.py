@@ -1,5 +1,6 @@
 """FedMAST as a defense, and the recording of its frozen history."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,7 +15,7 @@ from fedmast.columns import FEATURES
 from fedmast.extraction import extract
 from fedmast.history import History
 from fedmast.judge import Decides, Decision, Judge
-from fedmast.rules import Rules, Source
+from fedmast.rules import HistorySettings, Rules
 from fedmast.selection import QUORUM
 from fl.combine import median_step, trimmed_step, weighted_step
 from fl.defense import Defense, HistoryRequest, Outset, Recorder, Round, ServerTraining, Step, Verdict
@@ -27,15 +28,26 @@ TRIMMED_SHARE = 0.2
 
 
 def feature_table(round: Round, baseline: np.ndarray | None) -> np.ndarray:
-    """`[clients, FEATURES]`."""
-    return extract(round.updates, round.layout, None if baseline is None else torch.from_numpy(baseline))
+    """The round's features, `[clients, FEATURES]`."""
+    baseline_tensor = None if baseline is None else torch.from_numpy(baseline)
+    return extract(round.updates, round.layout, baseline_tensor)
 
 
 def feature_columns(table: np.ndarray) -> dict[str, Any]:
+    """Each column of a feature table, by its name."""
     return dict(zip(FEATURES, table.T, strict=True))
 
 
-class Structural(Source, Defense):
+def _read_baseline(path: Path, layout: Layout) -> np.ndarray:
+    """The baseline update of the history in that file, `[parameters]`."""
+    tensors = {name: torch.tensor(array) for name, array in histories.read_baseline(path).items()}
+    shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+    if shapes != dict(layout.params.shapes):
+        raise ValueError(f"{path} was made for another model")
+    return layout.params.flatten(tensors).numpy()
+
+
+class Structural(HistorySettings, Defense):
     """A defense that decides on FedMAST's features, with a history."""
 
     knows_clients: ClassVar[bool] = False
@@ -45,14 +57,19 @@ class Structural(Source, Defense):
     def fit(self, setup: Setup) -> Self:
         if setup.clients_per_round < QUORUM:
             raise ValueError(f"FedMAST needs at least {QUORUM} clients a round")
-        # With fewer clients than the recorder's min_accept, every round has an event and nothing is admitted.
-        least = Rules().min_accept
-        if self.records_history and setup.clients_per_round < least:
-            raise ValueError(f'a frozen history needs at least {least} clients a round; else set history = "rolling"')
-        admitted = (self.history_rounds - Rules().warmup) * -(-setup.clients_per_round // 2)
-        if self.records_history and admitted < histories.LEAST_ADMITTED:
-            raise ValueError(f"{self.history_rounds} rounds cannot fill a frozen history: raise history_rounds")
+        if self.records_history:
+            self._check_history_can_fill(setup.clients_per_round)
         return self
+
+    def _check_history_can_fill(self, clients_per_round: int) -> None:
+        recorder = Rules()
+        # With fewer clients than the recorder's min_accept, every round has an event and nothing is admitted.
+        least = recorder.min_accept
+        if clients_per_round < least:
+            raise ValueError(f'a frozen history needs at least {least} clients a round; else set history = "rolling"')
+        most_admitted = (self.history_rounds - recorder.warmup) * math.ceil(clients_per_round / 2)
+        if most_admitted < histories.LEAST_ADMITTED:
+            raise ValueError(f"{self.history_rounds} rounds cannot fill a frozen history: raise history_rounds")
 
     @property
     def records_history(self) -> bool:
@@ -65,7 +82,7 @@ class Structural(Source, Defense):
 
     def server_training(self) -> ServerTraining | None:
         if self.baseline == "server-trained":
-            return ServerTraining("clients", SERVER_TRAINED_CLIENTS)
+            return ServerTraining(data="clients", amount=SERVER_TRAINED_CLIENTS)
         return None
 
     def history_request(self) -> HistoryRequest | None:
@@ -85,11 +102,9 @@ class Structural(Source, Defense):
             path = outset.history / histories.FILE
         else:
             raise ValueError('outside `fedmast run`, history must be "rolling" or the path of a recorded one')
-        baseline = {name: torch.tensor(array) for name, array in histories.read_baseline(path).items()}
-        if {name: tuple(tensor.shape) for name, tensor in baseline.items()} != dict(outset.layout.params.shapes):
-            raise ValueError(f"{path} was made for another model")
+        baseline = _read_baseline(path, outset.layout)
         history = histories.read(path)
-        history.baseline = outset.layout.params.flatten(baseline).numpy()
+        history.baseline = baseline
         history.rename_clean_clients(outset.renamed)
         return history
 
@@ -100,14 +115,16 @@ class Structural(Source, Defense):
     def _restore_judge(self, state: State) -> Decides: ...
 
     def _step(self, round: Round, decision: Decision) -> Step | None:
+        """The accepted updates, combined by the decision's policy. None for `keep`."""
         accepted = torch.from_numpy(decision.accepted)
+        accepted_rows = accepted.nonzero()[:, 0]
         match decision.policy:
             case "mean":
                 return weighted_step(round, round.samples * accepted)
             case "median":
-                return median_step(round.take(accepted.nonzero()[:, 0]))
+                return median_step(round.take(accepted_rows))
             case "trimmed-mean":
-                return trimmed_step(round.take(accepted.nonzero()[:, 0]), TRIMMED_SHARE)
+                return trimmed_step(round.take(accepted_rows), TRIMMED_SHARE)
         return None
 
     def aggregate(self, round: Round, state: State) -> Verdict:
@@ -116,7 +133,7 @@ class Structural(Source, Defense):
         table = feature_table(round, baseline)
         decision = judge.decide(round.number, round.clients, table)
         step = self._step(round, decision)
-        if step and not decision.events:
+        if step is not None and not decision.events:
             judge.history.follow(step.update.numpy())
         state.update(judge.export())
         return Verdict(
@@ -133,8 +150,11 @@ class FedMast(Rules, Structural):
     """Scores the structure of each update on seven axes, and contains suspicious rounds."""
 
     def fit(self, setup: Setup) -> Self:
-        unused = {} if self.records_history else {"history_rounds": Rules().history_rounds}
-        return super().fit(setup).model_copy(update=unused)
+        super().fit(setup)
+        if self.records_history:
+            return self
+        # The setting then has no effect, so it must not change the id.
+        return self.model_copy(update={"history_rounds": Rules().history_rounds})
 
     @property
     def _uses_history(self) -> bool:
@@ -158,7 +178,8 @@ class HistoryRecorder(FedMast, Recorder):
     def aggregate(self, round: Round, state: State) -> Verdict:
         verdict = super().aggregate(round, state)
         history = History(**state["history"])
-        history.note_clean(list(map(str, round.clients)), np.column_stack([verdict.columns[name] for name in FEATURES]))
+        table = np.column_stack([verdict.columns[name] for name in FEATURES])
+        history.note_clean([str(client) for client in round.clients], table)
         state["history"] = vars(history)
         note_complete_statistics(state)
         return Verdict(verdict.step, events=verdict.events, columns=verdict.columns)
@@ -178,10 +199,11 @@ def note_complete_statistics(state: State) -> None:
 
 
 def frozen_history(state: State) -> History:
-    """What a `HistoryRecorder` has gathered."""
+    """The history in a `HistoryRecorder`'s state, with the last statistics that were complete."""
     if "complete" not in state:
         raise ValueError(
             "the attack-free rounds admitted too few updates for a frozen history: "
             'raise history_rounds, or set history = "rolling"'
         )
-    return History(**state["history"] | state["complete"] | {"frozen": True, "admitted": []})
+    complete = state["complete"]
+    return replace(History(**state["history"]), raw=complete["raw"], z=complete["z"], frozen=True, admitted=[])

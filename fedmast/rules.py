@@ -7,7 +7,9 @@ from pydantic import Field, field_validator
 from fl.settings import Many, Named, NamesFile, Settings
 
 
-class Source(Settings):
+class HistorySettings(Settings):
+    """What `fedmast` and `fedmast-plus` have in common."""
+
     history: Annotated[str, NamesFile(("frozen", "rolling"), (".safetensors",))] = "frozen"
     """`frozen` (recorded from attack-free rounds), `rolling` (built during the run), or a history's JSON file."""
     history_rounds: int = Field(50, ge=3)
@@ -16,7 +18,7 @@ class Source(Settings):
     """Where the baseline update comes from. `server-trained` gives the server six clients' data a round."""
 
 
-class Rules(Source):
+class Rules(HistorySettings):
     k: float = Field(3.0, gt=0)
     """A threshold lies this many MADs above the round's median."""
     min_accept: int = Field(5, ge=3)

@@ -9,12 +9,12 @@ from pydantic import Field
 
 from fedmast.history import History
 from fedmast.judge import Decision, Judge
-from fedmast.plus.calibration import LEAST_UPDATES, TRAITS, Calibration
-from fedmast.rules import Rules, Source
+from fedmast.plus.calibration import LARGEST_RESIDUAL, LEAST_UPDATES, TRAITS, Calibration
+from fedmast.rules import HistorySettings, Rules
 from fedmast.selection import QUORUM
 
 
-class PlusRules(Source):
+class PlusRules(HistorySettings):
     fpr: float = Field(0.05, gt=0, le=0.5)
     """The share of the history's own clean updates that would be rejected."""
     adaptation: float = Field(0.2, ge=0, le=1)
@@ -27,6 +27,7 @@ class PlusJudge:
     opening: Judge
     """Holds the history. Without a frozen one it also decides the first rounds, which then serve as clean."""
     drift: np.ndarray = field(default_factory=lambda: np.zeros(len(TRAITS)))
+    """How far the federation has moved from the clean rounds, in spreads for each trait."""
 
     measures: ClassVar[tuple[str, ...]] = ("distance", "t_distance")
     knows_clients: ClassVar[bool] = True
@@ -49,30 +50,57 @@ class PlusJudge:
         return self.opening.history
 
     def decide(self, round: int, clients: Sequence[int | str], table: np.ndarray) -> Decision:
-        history, ids = self.history, [str(client) for client in clients]
-        learning = round <= self.rules.history_rounds or len(history.clean_clients) < LEAST_UPDATES
-        if len(ids) < QUORUM or (learning and not history.frozen):
+        ids = [str(client) for client in clients]
+        is_learning = self._is_learning(round)
+        if is_learning or len(ids) < QUORUM:
             decision = self.opening.decide(round, clients, table)
-            if learning and not history.frozen:
-                history.note_clean(ids, table)
+            if is_learning:
+                self.history.note_clean(ids, table)
             return replace(decision, columns={})
 
-        assert history.clean is not None
-        calibration = Calibration.fit(history.clean_clients, history.clean)
+        assert self.history.clean is not None
+        calibration = Calibration.fit(self.history.clean_clients, self.history.clean)
         residuals = calibration.residuals(ids, table) - self.drift
-        known = np.array([client in calibration.habits for client in ids])
-        clouds = (calibration.known, calibration.strangers)
-        distances = np.where(known, *(cloud.distance(residuals) for cloud in clouds))
-        limits = np.where(known, *(cloud.distance_limit(self.rules.fpr) for cloud in clouds))
+        is_known = np.array([client in calibration.habits for client in ids])
+        known, strangers = calibration.known, calibration.strangers
+        distances = np.where(is_known, known.distance(residuals), strangers.distance(residuals))
+        limits = np.where(is_known, known.distance_limit(self.rules.fpr), strangers.distance_limit(self.rules.fpr))
         accepted = distances <= limits
+        self._follow(residuals, distances, accepted)
 
-        # If most are rejected the federation may have moved, so the nearer half leads the centre after it.
-        half = np.argsort(distances, kind="stable")[: (len(ids) + 1) // 2]
-        leaders = accepted if 2 * accepted.sum() > len(ids) else half
-        self.drift = self.drift + self.rules.adaptation * np.median(residuals[leaders].clip(-6, 6), axis=0)
+        events = []
+        policy = "mean"
+        if not accepted.all():
+            events.append("outliers")
+            policy = "median"
+        if accepted.sum() < QUORUM:
+            events.append("too_few")
+            policy = "keep"
+        return Decision(
+            reasons=[None if is_accepted else "outlier" for is_accepted in accepted],
+            policy=policy,
+            events=events,
+            columns={"distance": distances, "t_distance": limits, "by_distance": [_drivers(row) for row in residuals]},
+        )
 
-        events = ["outliers"] * (not accepted.all()) + ["too_few"] * int(accepted.sum() < QUORUM)
-        policy = "keep" if "too_few" in events else "median" if events else "mean"
-        drivers = ["+".join(TRAITS[trait] for trait in np.argsort(-abs(row))[:2]) for row in residuals]
-        columns = {"distance": distances, "t_distance": limits, "by_distance": drivers}
-        return Decision([None if ok else "outlier" for ok in accepted], policy, events, columns)
+    def _is_learning(self, round: int) -> bool:
+        """Whether this round is one of those that serve as clean."""
+        if self.history.frozen:
+            return False
+        return round <= self.rules.history_rounds or len(self.history.clean_clients) < LEAST_UPDATES
+
+    def _follow(self, residuals: np.ndarray, distances: np.ndarray, accepted: np.ndarray) -> None:
+        """Move the drift toward the accepted updates."""
+        if 2 * accepted.sum() > len(accepted):
+            leading = residuals[accepted]
+        else:
+            # If most are rejected the federation may have moved, so the nearer half leads the centre after it.
+            nearer_half = np.argsort(distances, kind="stable")[: (len(accepted) + 1) // 2]
+            leading = residuals[nearer_half]
+        shift = np.median(leading.clip(-LARGEST_RESIDUAL, LARGEST_RESIDUAL), axis=0)
+        self.drift = self.drift + self.rules.adaptation * shift
+
+
+def _drivers(residual: np.ndarray) -> str:
+    """The two traits that are farthest off, as `a+b`."""
+    return "+".join(TRAITS[trait] for trait in np.argsort(-abs(residual))[:2])
