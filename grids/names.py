@@ -18,15 +18,20 @@ from grids.identity import SHARED_BY_ATTACKS
 from grids.run_settings import RunSettings
 from grids.schema import checked, fields, names_file
 
+_CODING_COMMENT = re.compile(r"\A((?:.*\n)?[ \t]*#.*coding[:=][ \t]*)[-\w.]+")
+"""The comment in a Python file's first two lines that names its encoding. The group is all before the name."""
+
 
 @dataclass(frozen=True)
 class Choice:
     """One value of `model`, `attack` or `defense`."""
 
     label: str
+    """What the grid and the tables call it."""
     base: str
     """The label of what it is a variant of, or else its own."""
     use: str
+    """A built-in's name, or `FILE@DIGEST:CLASS`."""
     component: type[Component]
 
 
@@ -39,30 +44,44 @@ class Key(NamedTuple):
     """The dotted setting; empty for the key that chooses the component."""
 
 
+def _built_in_choices() -> dict[str, dict[str, Choice]]:
+    choices = {}
+    for kind, components in catalog.BUILT_IN.items():
+        choices[kind] = {
+            name: Choice(label=name, base=name, use=name, component=component) for name, component in components.items()
+        }
+    return choices
+
+
 @dataclass
 class Names:
-    choices: dict[str, dict[str, Choice]] = field(
-        default_factory=lambda: {
-            kind: {name: Choice(name, name, name, component) for name, component in built_in.items()}
-            for kind, built_in in catalog.BUILT_IN.items()
-        }
-    )
+    """The choices and the files that a grid has named so far."""
+
+    choices: dict[str, dict[str, Choice]] = field(default_factory=_built_in_choices)
+    """By kind and label."""
     files: dict[str, dict[str, bytes]] = field(default_factory=dict)
+    """The contents of each named file and its sidecars, by digest and file name."""
     paths: dict[str, Path] = field(default_factory=dict)
     """Where each `NAME@DIGEST` was read."""
+
+    def _keep(self, key: str, contents: dict[str, bytes]) -> str:
+        """Returns the file's `NAME@DIGEST`. Files with the same content all go by the name of the first."""
+        kept = self.files.setdefault(key, contents)
+        first_name = next(iter(kept))
+        return f"{first_name}@{key}"
 
     def _plugin(self, kind: str, text: str, folder: Path, label: str | None = None) -> Choice:
         path, member = plugins.split(text, folder)
         source = plugins.read_source(path)
         component = plugins.load(path, source, member, catalog.BASES[kind])
         # The text is decoded, so a coding comment in it no longer holds.
-        content = re.sub(r"\A((?:.*\n)?[ \t]*#.*coding[:=][ \t]*)[-\w.]+", r"\1utf-8", source).encode()
-        name = next(iter(self.files.setdefault(digest(source), {path.name: content})))
+        content = _CODING_COMMENT.sub(r"\1utf-8", source).encode()
+        reference = self._keep(digest(source), {path.name: content})
         # Settings under a built-in's name are the built-in's alone, even if this class is called the same.
-        taken = canonical(member) in (*catalog.BUILT_IN[kind], *catalog.VARIANTS[kind])
-        return Choice(
-            label or member, label if label and taken else member, f"{name}@{digest(source)}:{member}", component
-        )
+        base = member
+        if label and canonical(member) in (*catalog.BUILT_IN[kind], *catalog.VARIANTS[kind]):
+            base = label
+        return Choice(label=label or member, base=base, use=f"{reference}:{member}", component=component)
 
     def _add(self, kind: str, choice: Choice) -> Choice:
         for known in self.choices[kind].values():
@@ -71,6 +90,7 @@ class Names:
         return self.choices[kind].setdefault(choice.label, choice)
 
     def choose(self, kind: str, text: Any, folder: Path) -> Choice:
+        """The choice that a label or a `FILE.py:CLASS` stands for."""
         if not isinstance(text, str):
             raise InputError(f"must be a name, not {text!r}")
         if is_plugin(text):
@@ -87,52 +107,69 @@ class Names:
             self._add(kind, self._plugin(kind, use, folder, label))
         else:
             base = match(use, catalog.BUILT_IN[kind], f"built-in {kind}")
-            self._add(kind, Choice(label, base, base, catalog.BUILT_IN[kind][base]))
+            self._add(kind, Choice(label=label, base=base, use=base, component=catalog.BUILT_IN[kind][base]))
 
     def key(self, text: str) -> tuple[Key, FieldInfo | None]:
+        """What a dotted key stands for, and its setting. The keys that choose a component have no setting."""
         first, _, rest = text.partition(".")
-        kind = canonical(first)
-        if kind in catalog.KINDS and rest:
-            label, _, name = rest.rpartition(".py:")[2].partition(".")
-            known = {c.base: c for c in self.choices[kind].values()} | self.choices[kind]
-            settings = fields(known[label := match(label, known, kind)].component)
-            if not settings:
-                raise InputError(f"{label} has no settings")
-            name = match(name, settings, f"setting of {label}:")
-            return Key(kind, label, name), settings[name]
-        shared = {key: f for key, f in fields(Campaign).items() if key.partition(".")[0] in SHARED_BY_ATTACKS}
+        if canonical(first) in catalog.KINDS and rest:
+            return self._component_key(canonical(first), rest)
+        shared = _shared_by_attacks()
         name = match(text, [*fields(RunSettings), *catalog.KINDS, *shared], "key")
         if name in catalog.KINDS:
             return Key(name), None
-        return (
-            (Key("attack", "", name), shared[name])
-            if name in shared
-            else (Key("federation", "", name), fields(RunSettings)[name])
-        )
+        if name in shared:
+            return Key("attack", name=name), shared[name]
+        return Key("federation", name=name), fields(RunSettings)[name]
+
+    def _component_key(self, kind: str, text: str) -> tuple[Key, FieldInfo]:
+        """`text` is `LABEL.SETTING`, in which a plug-in's label may be its whole `FILE.py:CLASS`."""
+        without_file = text.rpartition(".py:")[2]
+        label, _, name = without_file.partition(".")
+        by_base = {choice.base: choice for choice in self.choices[kind].values()}
+        known = by_base | self.choices[kind]
+        label = match(label, known, kind)
+        settings = fields(known[label].component)
+        if not settings:
+            raise InputError(f"{label} has no settings")
+        name = match(name, settings, f"setting of {label}:")
+        return Key(kind, label, name), settings[name]
 
     def value(self, key: Key, setting: FieldInfo | None, given: Any, folder: Path) -> Any:
         """A checked value. Paths are relative to `folder`."""
         if setting is None:
             return self.choose(key.kind, given, folder)
         value = checked(setting, given)
-        if key == Key("federation", "", "dataset"):
-            cache.outline(value)
-        return self._file(value, mark, folder) if (mark := names_file(setting)) else value
+        if key == Key("federation", name="dataset"):
+            cache.outline(value)  # raises if there is no such data set
+        mark = names_file(setting)
+        if mark is None:
+            return value
+        return self._file(value, mark, folder)
 
     def _file(self, text: str, mark: NamesFile, folder: Path) -> str:
+        """One of the setting's keywords, or the `NAME@DIGEST` of the file."""
         if canonical(text) in mark.keywords:
             return canonical(text)
         path = folder / from_home(text)
         try:
-            sidecars = [other for suffix in mark.sidecars if (other := path.with_suffix(suffix)).is_file()]
+            possible_sidecars = [path.with_suffix(suffix) for suffix in mark.sidecars]
+            sidecars = [sidecar for sidecar in possible_sidecars if sidecar.is_file()]
             contents = {file.name: file.read_bytes() for file in (path, *sidecars)}
         except (OSError, ValueError) as error:
-            words = f"; it is not {' or '.join(map(repr, mark.keywords))} either" if mark.keywords else ""
-            raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}{words}") from None
+            message = f"cannot read {path}: {getattr(error, 'strerror', error)}"
+            if mark.keywords:
+                message += f"; it is not {' or '.join(map(repr, mark.keywords))} either"
+            raise InputError(message) from None
         key = digest([hashlib.sha256(content).hexdigest() for content in contents.values()])
-        reference = f"{next(iter(self.files.setdefault(key, contents)))}@{key}"
+        reference = self._keep(key, contents)
         self.paths[reference] = path
         return reference
+
+
+def _shared_by_attacks() -> dict[str, FieldInfo]:
+    """The settings that a grid can give without naming an attack."""
+    return {key: setting for key, setting in fields(Campaign).items() if key.partition(".")[0] in SHARED_BY_ATTACKS}
 
 
 def is_plugin(text: Any) -> bool:

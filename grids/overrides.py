@@ -9,18 +9,20 @@ from fl.errors import InputError
 def _value(text: str) -> Any:
     try:
         parsed = tomllib.loads(f"value = {text}")
-        if len(parsed) == 1:
-            return parsed["value"]
     except tomllib.TOMLDecodeError:
-        pass
-    if text.startswith("[") and text.endswith("]") and "[" not in text[1:]:
-        return [_value(word.strip()) for word in text[1:-1].split(",") if word.strip()]
+        parsed = {}
+    if parsed.keys() == {"value"}:  # text of several lines could set more keys
+        return parsed["value"]
+    is_flat_list = text.startswith("[") and text.endswith("]") and "[" not in text[1:]
+    if is_flat_list:
+        words = [word.strip() for word in text[1:-1].split(",")]
+        return [_value(word) for word in words if word]
     return text
 
 
 def assignment(text: str, option: str) -> tuple[str, Any]:
-    """The value is TOML, a bare word, or a list of bare words, as a shell leaves one."""
-    key, equals, value = (part.strip() for part in text.partition("="))
-    if not (key and equals and value):
+    """The key and the value. The value is TOML, a bare word, or a list of bare words, as a shell leaves one."""
+    key, _, value = text.partition("=")
+    if not key.strip() or not value.strip():
         raise InputError(f"{option} {text}: write it as KEY=VALUE")
-    return key, _value(value)
+    return key.strip(), _value(value.strip())

@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Mapping
 from importlib.util import decode_source
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
 
@@ -23,23 +24,32 @@ def read_source(path: Path) -> str:
 
 
 def _module(path: Path, source: str) -> ModuleType:
+    """The same source is executed only once in a process, wherever it lies."""
     name = f"fedmast_plugin_{digest(source)}"
-    if name not in sys.modules:
-        module = sys.modules[name] = ModuleType(name)
-        module.__file__ = str(path)
-        try:
-            exec(compile(source, path, "exec"), vars(module))
-        except (Exception, SystemExit) as error:  # a script's `sys.exit()` would else end the command as a success
-            del sys.modules[name]
-            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-            where = f"{path}, line {lines[-1]}" if lines else path
-            if isinstance(error, SystemExit):
-                raise InputError(f"{where}: it calls sys.exit() when it is imported") from error
-            raise InputError(f"{where}: {type(error).__name__}: {error}") from error
-    return sys.modules[name]
+    if name in sys.modules:
+        return sys.modules[name]
+    module = ModuleType(name)
+    module.__file__ = str(path)
+    sys.modules[name] = module  # dataclasses and pydantic look it up while it executes
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+    except (Exception, SystemExit) as error:  # a script's `sys.exit()` would else end the command as a success
+        del sys.modules[name]
+        raise InputError(_import_failure(path, error)) from error
+    return module
+
+
+def _import_failure(path: Path, error: BaseException) -> str:
+    """A message with the last line of the plug-in that ran."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+    where = f"{path}, line {lines[-1]}" if lines else path
+    if isinstance(error, SystemExit):
+        return f"{where}: it calls sys.exit() when it is imported"
+    return f"{where}: {type(error).__name__}: {error}"
 
 
 def load(path: Path, source: str, name: str, bases: tuple[type[Component], ...]) -> type[Component]:
+    """The class called `name` that the source defines. It must be complete, and subclass one of `bases`."""
     module = _module(path, source)
     members = {
         key: member
@@ -47,10 +57,12 @@ def load(path: Path, source: str, name: str, bases: tuple[type[Component], ...])
         if inspect.isclass(member) and member.__module__ == module.__name__
     }
     if name not in members:
-        raise InputError(f"{path} defines no class {name}" + (f"; {suggest(name, members)}" if members else ""))
+        hint = f"; {suggest(name, members)}" if members else ""
+        raise InputError(f"{path} defines no class {name}{hint}")
     found = members[name]
     if not issubclass(found, bases):
-        raise InputError(f"{name} in {path} must subclass {' or '.join(f'{b.__module__}.{b.__name__}' for b in bases)}")
+        wanted = " or ".join(f"{base.__module__}.{base.__name__}" for base in bases)
+        raise InputError(f"{name} in {path} must subclass {wanted}")
     if inspect.isabstract(found):
         raise InputError(f"{name} in {path} must define {', '.join(sorted(found.__abstractmethods__))}()")
     return found
@@ -69,5 +81,7 @@ def load_any(
 ) -> tuple[str, str, type[Component]]:
     """The kind, name and class of `FILE.py:CLASS`, whichever kind it is."""
     path, member = split(text, folder)
-    component = load(path, read_source(path), member, sum(bases.values(), ()))
-    return next(kind for kind in bases if issubclass(component, bases[kind])), member, component
+    all_bases = tuple(chain.from_iterable(bases.values()))
+    component = load(path, read_source(path), member, all_bases)
+    kind = next(kind for kind in bases if issubclass(component, bases[kind]))
+    return kind, member, component

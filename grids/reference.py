@@ -2,9 +2,9 @@
 
 import inspect
 import json
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fl.attack import Campaign
 from fl.data import cache
@@ -21,29 +21,65 @@ from grids.schema import fields
 
 class Section(NamedTuple):
     topics: tuple[str, ...]
+    """The words for which `fedmast list` shows it."""
     title: str
     about: str
     rows: list[tuple[str, ...]]
     header: tuple[str, ...] = ("Setting", "Default", "Meaning")
 
 
-def _rows(kind: type[Settings], skip: Iterable[str] = ()) -> list[tuple[str, ...]]:
+def _rows(kind: type[Settings], skip: Container[str] = ()) -> list[tuple[str, ...]]:
+    """Each setting's key, default and meaning."""
     rows: list[tuple[str, ...]] = []
     for key, field in fields(kind).items():
+        if key in skip:
+            continue
         default = "required" if field.is_required() else field.get_default(call_default_factory=True)
         shown = "unset" if default is None else json.dumps(default, default=str)
-        rows += [] if key in skip else [(key, shown, " ".join((field.description or "").split()))]
+        meaning = " ".join((field.description or "").split())
+        rows.append((key, shown, meaning))
     return rows
 
 
 def _component(kind: str, name: str, component: type[Settings]) -> Section:
-    shared = fields(Campaign)
-    same = [
-        key
-        for key, f in fields(component).items()
-        if kind == "attack" and key in shared and shared[key].default == f.default
-    ]
-    return Section((f"{kind}s", name), f"{kind} {name}", inspect.getdoc(component) or "", _rows(component, same))
+    shown_for_every_attack = []
+    if kind == "attack":
+        shared = fields(Campaign)
+        for key, field in fields(component).items():
+            if key in shared and shared[key].default == field.default:
+                shown_for_every_attack.append(key)
+    return Section(
+        topics=(f"{kind}s", name),
+        title=f"{kind} {name}",
+        about=inspect.getdoc(component) or "",
+        rows=_rows(component, skip=shown_for_every_attack),
+    )
+
+
+def _variant(kind: str, name: str, settings: Mapping[str, Any]) -> Section:
+    changes = ", ".join(f"`{key} = {json.dumps(value)}`" for key, value in settings.items() if key != "use")
+    about = f"`{settings['use']}` with {changes}."
+    return Section(topics=(f"{kind}s", name), title=f"{kind} {name}", about=about, rows=[])
+
+
+def _run() -> Section:
+    about = "Keys of `[run]` and `[matrix]`, beside `model`, `attack` and `defense`."
+    return Section(topics=("run",), title="run", about=about, rows=_rows(RunSettings))
+
+
+def _every_attack() -> Section:
+    keys = ", ".join(f"`{key}`" for key in SHARED_BY_ATTACKS)
+    about = f"Keys of `[run]` too, without the attack's name: {keys}."
+    return Section(topics=("attacks",), title="every attack", about=about, rows=_rows(Campaign))
+
+
+def _presets() -> Section:
+    rows: list[tuple[str, ...]] = []
+    for name, text in presets().items():
+        first_line = text.partition("\n")[0]
+        rows.append((name, first_line.lstrip("# ")))
+    header = ("Name", "What it runs")
+    return Section(topics=("presets",), title="presets", about="Values of `GRID`.", rows=rows, header=header)
 
 
 def _data_sets() -> Section:
@@ -53,35 +89,20 @@ def _data_sets() -> Section:
         channels, height, width = facts.shape
         about = BUILT_IN[name].about if name in BUILT_IN else "imported"
         rows.append((name, f"{width}x{height}x{channels}, {facts.classes} classes", about))
-    return Section(("datasets",), "data sets", "Values of `dataset`.", rows, ("Name", "Images", "What it is"))
+    header = ("Name", "Images", "What it is")
+    return Section(topics=("datasets",), title="data sets", about="Values of `dataset`.", rows=rows, header=header)
 
 
 def sections(topic: str | None = None) -> list[Section]:
+    """Those about a topic or a plug-in; without either, all."""
     if topic and is_plugin(topic):
         kind, member, component = plugins.load_any(Path(), topic, catalog.BASES)
         return [_component(kind, member, component)]
-    shared = (
-        "Keys of `[run]` too, without the attack's name: " + ", ".join(f"`{key}`" for key in SHARED_BY_ATTACKS) + "."
-    )
-    found = [
-        Section(
-            ("run",),
-            "run",
-            "Keys of `[run]` and `[matrix]`, beside `model`, `attack` and `defense`.",
-            _rows(RunSettings),
-        ),
-        Section(("attacks",), "every attack", shared, _rows(Campaign)),
-    ]
+    found = [_run(), _every_attack()]
     for kind in catalog.KINDS:
         found += [_component(kind, name, component) for name, component in catalog.BUILT_IN[kind].items()]
-        for name, variant in catalog.VARIANTS[kind].items():
-            changes = ", ".join(f"`{key} = {json.dumps(value)}`" for key, value in variant.items() if key != "use")
-            found.append(Section((f"{kind}s", name), f"{kind} {name}", f"`{variant['use']}` with {changes}.", []))
-    rows: list[tuple[str, ...]] = [(name, text.partition("\n")[0].lstrip("# ")) for name, text in presets().items()]
-    found += [
-        _data_sets(),
-        Section(("presets",), "presets", "Values of `GRID`.", rows, ("Name", "What it runs")),
-    ]
+        found += [_variant(kind, name, settings) for name, settings in catalog.VARIANTS[kind].items()]
+    found += [_data_sets(), _presets()]
     if topic is None:
         return found
     topic = match(topic, [name for section in found for name in section.topics], "topic")
