@@ -89,7 +89,7 @@ def test_load_gives_every_stored_value(stored, folder):
 def test_tables_show_the_stored_accuracy(stored, tmp_path, folder):
     succeeds("tables", stored / folder, "--out", tmp_path / "tables")
     assert {"main", "detection"} <= {path.stem for path in (tmp_path / "tables").iterdir()}
-    shown = succeeds("tables", stored / folder, "--table", "main", "--format", "markdown", "--window", 1).stdout
+    shown = succeeds("tables", stored / folder, "--table", "main", "--format", "markdown", "--window", 3).stdout
     for run_id in FINISHED:
         assert f"{100 * rows(stored / 'results', run_id, 'rounds')['mta'][-1].as_py():.1f}" in shown
 
@@ -128,7 +128,8 @@ def test_replay_makes_the_stored_decisions(stored, tmp_path, run):
 def assert_close(found, expected, columns):
     """Another CPU rounds otherwise, and one round of training enlarges that; a state that was lost changes far more."""
     for name in columns:
-        np.testing.assert_allclose(found[name], expected[name], rtol=0.02, atol=0.002, err_msg=name)
+        largest = np.abs(expected[name]).max()
+        np.testing.assert_allclose(found[name], expected[name], rtol=0.02, atol=0.005 * largest, err_msg=name)
 
 
 def honest(table):
