@@ -100,9 +100,13 @@ def test_the_white_box_attacker_moves_its_features_toward_the_defenses_own_stati
 
 
 def test_no_reset_identity_reaches_a_fifth_appearance():
-    counts, identities = {}, Identities(Lga(reset_after=4, start=1), clients=100, seed=0)
-    rounds = [identities.of_attackers(round, [3, 7], counts) for round in range(1, 11)]
-    assert list(Counter(id for ids in rounds for id in ids.values()).values()) == [4, 4, 4, 4, 2, 2]
+    identities = Identities(Lga(reset_after=4, start=1), clients=100, seed=0)
+    appearances = Counter()
+    for round in range(1, 11):
+        earlier_attacks = {"3": round - 1, "7": round - 1}
+        for place, client in enumerate([3, 7]):
+            appearances[identities.id_of(identities.of_attacker(round, place, client, earlier_attacks))] += 1
+    assert list(appearances.values()) == [4, 4, 4, 4, 2, 2]
 
 
 PEEK = """
