@@ -1,10 +1,12 @@
-"""How the built-in image data sets are augmented and normalised."""
+"""How image data sets are augmented and normalised."""
 
 from fl.vision.augmentation import Augmentation
 
 SMALLEST_SIDE, LARGEST_SIDE = 8, 256
 
 COLOUR = Augmentation(padding=4, flip=True, jitter=0.1, hue=0.05)
+IMPORTED_COLOUR = Augmentation(padding=4, jitter=0.1, hue=0.05)
+"""Without the flip: the mirror image of a traffic sign or a house number means something else."""
 GREY = Augmentation(padding=2)
 
 AUGMENTATIONS = {

@@ -1,17 +1,22 @@
 """`fedmast data fetch` and `import`."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from fl.data.importing.selection import ClassCase
 from fl.errors import InputError, canonical, suggest
 from orchestrator.cli.common import Adds, Sets, console
 
 app = typer.Typer(no_args_is_help=True, help="Fill the data cache: FEDMAST_DATA, or else your cache folder.")
-Column = Annotated[str | None, typer.Option(metavar="NAME", help="In Parquet files, if it has an unusual name.")]
+Column = Annotated[
+    str | None, typer.Option(metavar="NAME", help="In Parquet files or label tables, if it has an unusual name.")
+]
+_CLASSES_SHOWN = 20
 
 
 @contextmanager
@@ -30,21 +35,25 @@ def _progress() -> Iterator[Callable[[int, int], None]]:
         yield advance
 
 
-def _announce(name: str) -> None:
+def _announce(name: str, account: Sequence[str]) -> None:
+    """Print what the cache now holds under that name, then the import's own account."""
     from fl.data import cache
+    from fl.data.importing.account import some_of
 
     description = cache.describe(name)
-    (channels, height, width), facts = description.facts.shape, description.facts
+    facts = description.facts
+    channels, height, width = facts.shape
     owners = f" from {facts.owners:,} clients" if facts.owners else ""
-    print(
+    lines = [
         f"{name}: {facts.samples:,} training images{owners}, {width}x{height}x{channels}, {facts.classes} classes, "
         f"fingerprint {description.fingerprint}, in {cache.path_of(name)}"
-    )
+    ]
     if description.class_names:
-        print(
-            "Classes:",
-            ", ".join(f"{number} {name}" for number, name in enumerate(description.class_names[:20])),
-        )
+        classes = [f"{number} {label}" for number, label in enumerate(description.class_names)]
+        lines.append(f"Classes: {some_of(classes, _CLASSES_SHOWN)}")
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in (*lines, *account):
+        print(line.encode(encoding, "backslashreplace").decode(encoding))  # a file's name may be in any encoding
 
 
 @app.command()
@@ -67,29 +76,83 @@ def fetch(
     else:
         raise InputError(f"{name} is no data set, preset or file; {suggest(name, [*BUILT_IN, *presets()])}")
     for each in names:
+        account = []
         if each not in cache.cached_names():
             with _progress() as progress:
-                importing.fetch(each, progress)
-        _announce(each)
+                account = importing.fetch(each, progress).lines
+        _announce(each, account)
+
+
+def _below(path: Path, patterns: list[str] | None) -> tuple[str, ...]:
+    """The patterns from the top of the input, also if the shell has completed them from the working folder."""
+    relative = []
+    for pattern in patterns or ():
+        typed = Path(pattern)
+        is_completed = typed.is_absolute() or (typed.exists() and not (path / typed).exists())
+        if is_completed and typed.absolute().is_relative_to(path.absolute()):
+            typed = typed.absolute().relative_to(path.absolute())
+        relative.append(typed.as_posix())
+    return tuple(relative)
 
 
 @app.command("import")
 def import_(
     name: Annotated[str, typer.Argument(metavar="NAME", help="A built-in data set's name, or a new one.")],
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="Parquet, class folders, or a torchvision folder.")],
+    path: Annotated[
+        Path, typer.Argument(metavar="PATH", help="A folder or archive of images, or Parquet, IDX or CIFAR files.")
+    ],
     size: Annotated[int | None, typer.Option(min=8, max=256, metavar="PIXELS", help="Resize to this side.")] = None,
+    flip: Annotated[
+        bool | None, typer.Option("--flip/--no-flip", help="Mirror images at random in training.", show_default=False)
+    ] = None,
+    train: Annotated[
+        list[str] | None, typer.Option(metavar="PART", help="The folder, file or pattern in PATH to train on.")
+    ] = None,
+    test: Annotated[list[str] | None, typer.Option(metavar="PART", help="The one to test on.")] = None,
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="A folder, file or pattern in PATH to leave out.")
+    ] = None,
     image_column: Column = None,
     label_column: Column = None,
     client_column: Column = None,
+    class_level: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Which level of nested folders names the classes.")
+    ] = None,
+    class_case: Annotated[ClassCase | None, typer.Option(help="Whether Cat and cat are one class.")] = None,
+    background: Annotated[
+        int | None, typer.Option(min=0, max=255, metavar="GREY", help="What lies behind transparent pixels.")
+    ] = None,
+    white_level: Annotated[
+        float | None, typer.Option(min=1e-6, metavar="VALUE", help="White, in images of more than 8 bits.")
+    ] = None,
+    skip_unusable: Annotated[
+        bool, typer.Option("--skip-unusable", help="Leave out unreadable images, unlabelled rows, untrained classes.")
+    ] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Replace other data of this name.")] = False,
 ) -> None:
-    """Decode files that you already have into the cache."""
+    """Decode files that you already have into the cache, and say what became of each."""
     from fl.vision import importing
-    from fl.vision.importing import readers
+    from fl.vision.importing.options import ImageOptions
 
+    options = ImageOptions(
+        train=_below(path, train),
+        test=_below(path, test),
+        exclude=_below(path, exclude),
+        sample_column=image_column,
+        label_column=label_column,
+        client_column=client_column,
+        class_level=class_level,
+        class_case=class_case,
+        skip_unusable=skip_unusable,
+        size=size,
+        flip=flip,
+        background=background,
+        white_level=white_level,
+    )
     with _progress() as progress:
-        options = readers.Options(size, image_column, label_column, client_column)
-        stored = importing.import_files(name, path, options, progress, replace)
-    _announce(stored)
-    if stored != canonical(name):
-        print(f"These are JPEG images, not {name} itself, so they have a name of their own: --set dataset={stored}")
+        imported = importing.import_files(name, path, options, progress, overwrite=replace)
+    _announce(imported.name, imported.lines)
+    if imported.name != canonical(name):
+        print(
+            f"These are JPEG images, not {name} itself, so they have a name of their own: --set dataset={imported.name}"
+        )

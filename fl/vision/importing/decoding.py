@@ -1,76 +1,154 @@
-"""Encoded images to one array."""
+"""Encoded images to one array of bytes."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import struct
+from collections.abc import Iterable
 from io import BytesIO
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from fl.data.importing.account import Account
 from fl.errors import InputError
+from fl.modality import Progress
 from fl.vision.datasets import LARGEST_SIDE, SMALLEST_SIDE
+from fl.vision.importing.options import ImageOptions
 
-Progress = Callable[[int, int], None]
-"""Told how many images of a split are decoded, and how many there are."""
-
-
-@dataclass(frozen=True)
-class Samples:
-    """One split as a reader found it."""
-
-    images: np.ndarray
-    """`[samples, height, width, channels]` bytes."""
-    labels: np.ndarray
-    """Class numbers or names."""
-    owners: np.ndarray | None = None
-    lossy: bool = False
-    """Whether any image was a JPEG."""
-
-    def take(self, chosen: np.ndarray) -> "Samples":
-        owners = None if self.owners is None else self.owners[chosen]
-        return Samples(self.images[chosen], self.labels[chosen], owners, self.lossy)
+_NO_PICTURES = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
+"""Formats that Pillow recognises, but decodes only with other programs."""
+_ORIENTATION_KEYS = ("exif", "xmp", "XML:com.adobe.xmp")
+_FAILURES = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError)
+_WHITE_OF_16_BITS = 65_535
 
 
-def _decode(content: bytes, side: int | None) -> tuple[np.ndarray, bool]:
-    image: Image.Image = Image.open(BytesIO(content))
-    lossy = image.format in ("JPEG", "MPO")
-    if image.mode.startswith(("I", "F")):
-        raise ValueError("it has more than 8 bits a channel")
-    if lossy:
-        image = ImageOps.exif_transpose(image)
-    if image.mode not in ("L", "RGB"):
-        image = image.convert("L" if image.mode in ("1", "LA") else "RGB")
-    if side:
-        image = image.resize((side, side), Image.Resampling.BILINEAR)
-    if not SMALLEST_SIDE <= min(image.size) <= max(image.size) <= LARGEST_SIDE:
-        raise ValueError(
-            f"it is {image.width}x{image.height}, and a side must be {SMALLEST_SIDE} to {LARGEST_SIDE}: use --size"
-        )
-    return np.atleast_3d(np.asarray(image)), lossy
+def image_suffixes() -> set[str]:
+    extensions = Image.registered_extensions()
+    return {suffix for suffix, kind in extensions.items() if kind in Image.OPEN and kind not in _NO_PICTURES}
 
 
-def decode_all(
-    encoded: Iterable[tuple[str, bytes]], count: int, side: int | None, progress: Progress
-) -> tuple[np.ndarray, bool]:
-    """Decode (where from, content) pairs, and say if any was a JPEG. One colour image makes all colour."""
-    images, any_lossy = np.empty((0, 0, 0, 0), np.uint8), False
-    for row, (where, content) in enumerate(encoded):
+class Encoded(NamedTuple):
+    name: str
+    """Of its file or row."""
+    content: bytes | str
+    """Or the reason why there is none."""
+
+
+class Decoder:
+    """Decodes the splits of one data set, so that all get the same size, background and scale."""
+
+    def __init__(self, options: ImageOptions, account: Account, progress: Progress) -> None:
+        self._options = options
+        self._account = account
+        self._progress = progress
+        self._background = options.background
+        self._first: tuple[str, tuple[int, int]] | None = None
+        """The name and size of the first image."""
+        self._brightest_deep_value: float | None = None
+        self.met_jpeg = False
+
+    def decode_all(self, encoded: Iterable[Encoded], count: int, unit: str) -> tuple[np.ndarray, np.ndarray]:
+        """`[images, height, width, channels]` bytes, and which of the `count` they are. If one is colour, all are."""
+        images = np.empty((0, 0, 0, 0), np.uint8)
+        is_usable = np.zeros(count, bool)
+        filled = 0
+        for position, (name, content) in enumerate(encoded):
+            pixels = self._pixels_or_none(name, content, unit)
+            if pixels is not None:
+                if filled == 0:
+                    images = np.empty((count, *pixels.shape), np.uint8)
+                if pixels.shape[2] > images.shape[3]:
+                    images = images.repeat(3, axis=3)
+                images[filled] = pixels
+                is_usable[position] = True
+                filled += 1
+            if position % 1000 == 0 or position + 1 == count:
+                self._progress(position + 1, count)
+        self._check_scale()
+        return images[:filled], is_usable
+
+    def _pixels_or_none(self, name: str, content: bytes | str, unit: str) -> np.ndarray | None:
         try:
-            pixels, lossy = _decode(content, side)
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            image = self._open(name, content)
+        except _FAILURES as error:
+            if self._options.skip_unusable:
+                self._account.leave_out(name, "unreadable", unit=unit)
+                return None
             cause = "it is not an image" if isinstance(error, Image.UnidentifiedImageError) else error
-            raise InputError(f"cannot use {where}: {cause}") from None
-        if row == 0:
-            images = np.empty((count, *pixels.shape), np.uint8)
-        if pixels.shape[:2] != images.shape[1:3]:
+            raise InputError(f"cannot use {name}: {cause}. Leave out all such with --skip-unusable") from None
+        if self._options.size:
+            image = image.resize((self._options.size, self._options.size), Image.Resampling.BILINEAR)
+        self._check_size(name, image.size)
+        return np.atleast_3d(np.asarray(image))
+
+    def _open(self, name: str, content: bytes | str) -> Image.Image:
+        """Upright, opaque, and 8-bit grey or RGB."""
+        if isinstance(content, str):
+            raise ValueError(content)
+        image: Image.Image = Image.open(BytesIO(content))
+        if image.format in _NO_PICTURES:
+            raise ValueError(f"it is {image.format} data")
+        is_jpeg = image.format in ("JPEG", "MPO")
+        if not is_jpeg and getattr(image, "is_animated", False):
+            self._account.note("of an image with several frames, only the first is used")
+        image.load()
+        self.met_jpeg |= is_jpeg
+        if any(key in image.info for key in _ORIENTATION_KEYS):
+            image = ImageOps.exif_transpose(image)
+        if image.mode.startswith(("I", "F")):
+            return self._to_8_bits(name, image)
+        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+        if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
+            return self._on_background(name, image.convert("RGBA")).convert(mode)
+        return image if image.mode == mode else image.convert(mode)
+
+    def _on_background(self, name: str, image: Image.Image) -> Image.Image:
+        alpha = np.asarray(image.getchannel("A"))
+        if alpha.min() == 255:
+            return image
+        if self._background is None and alpha.any():
+            lightness = np.average(np.asarray(image.convert("L")), weights=alpha)
+            self._background = 0 if lightness > 191 else 255
+            colour = "white" if self._background else "black"
+            self._account.note(f"transparent pixels are {colour}; --background sets another grey")
+        grey = 255 if self._background is None else self._background
+        flat = Image.alpha_composite(Image.new("RGBA", image.size, (grey, grey, grey, 255)), image)
+        if alpha.min() < alpha.max() and (np.asarray(flat)[..., :3] == grey).all():
+            raise InputError(f"{name} vanishes on the background {grey}: choose another, such as --background 128")
+        return flat
+
+    def _to_8_bits(self, name: str, image: Image.Image) -> Image.Image:
+        values = np.nan_to_num(np.asarray(image, np.float32))
+        brightest = float(values.max())
+        white = self._options.white_level
+        if white is None:
+            if image.mode == "F" or values.min() < 0 or brightest > _WHITE_OF_16_BITS:
+                raise InputError(
+                    f"{name} has values from {values.min():g} to {brightest:g}: say which is white with --white-level"
+                )
+            white = _WHITE_OF_16_BITS
+            self._brightest_deep_value = max(brightest, self._brightest_deep_value or 0)
+        self._account.note(f"images of more than 8 bits are scaled so that 0 is black and {white:g} is white")
+        return Image.fromarray(np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8))
+
+    def _check_scale(self) -> None:
+        """Scanners often put 12 bits into a file of 16, which would come out almost black."""
+        brightest = self._brightest_deep_value
+        if brightest is not None and brightest < _WHITE_OF_16_BITS / 8:
             raise InputError(
-                f"{where} is {pixels.shape[1]}x{pixels.shape[0]}, but the images before it are "
-                f"{images.shape[2]}x{images.shape[1]}: use --size"
+                f"the 16-bit images reach only {brightest:g} of {_WHITE_OF_16_BITS}, and would be almost black: "
+                f"say which value is white, as with --white-level {max(brightest, 1):g}"
             )
-        if pixels.shape[2] > images.shape[3]:
-            images = images.repeat(3, axis=3)
-        images[row] = pixels
-        any_lossy |= lossy
-        if row % 1000 == 0 or row + 1 == count:
-            progress(row + 1, count)
-    return images, any_lossy
+
+    def _check_size(self, name: str, size: tuple[int, int]) -> None:
+        width, height = size
+        if self._first is None:
+            if not SMALLEST_SIDE <= min(size) <= max(size) <= LARGEST_SIDE:
+                raise InputError(
+                    f"{name} is {width}x{height}, and a side must be {SMALLEST_SIDE} to {LARGEST_SIDE}: use --size"
+                )
+            self._first = (name, size)
+        first_name, first_size = self._first
+        if size != first_size:
+            raise InputError(
+                f"{name} is {width}x{height}, but {first_name} is {first_size[0]}x{first_size[1]}: use --size"
+            )

@@ -1,0 +1,190 @@
+"""Tables whose rows name files, and give their labels or their splits."""
+
+import re
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fl.data.importing.classes import comparable
+from fl.data.importing.file_index import FileIndex
+from fl.data.importing.files import InputFile
+from fl.data.importing.selection import Selection
+from fl.data.importing.splits import Role, role_of, roles_of
+from fl.data.importing.tables import Row, find_column, read_rows
+
+_LABEL_COLUMNS = ("label", "labels", "class", "class-id", "class-name", "category", "target")
+_SPLIT_FLAGS = {"is-train": ("train", "test"), "is-test": ("test", "train"), "is-valid": ("valid", "train")}
+"""Columns of true and false, with the split that each value means."""
+_ROWS_TRIED = 200
+
+
+class Entry(NamedTuple):
+    file: InputFile
+    label: str | None
+    part: str | None
+    """The name of the part in which the table puts it."""
+    role: Role | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelTable:
+    file: InputFile
+    header: Row
+    """Empty if it has none."""
+    entries: list[Entry]
+    missing: list[str]
+    """Cells that name no file."""
+    ambiguous: list[str]
+    """Cells that name several."""
+    label_column: int | None
+    label_is_guessed: bool
+    """Whether the column has an unusual name, so that its values may be something else than classes."""
+
+    @property
+    def label_column_name(self) -> str:
+        """As `--label-column` takes it."""
+        assert self.label_column is not None
+        return shlex.quote(self.header[self.label_column]) if self.header else str(self.label_column + 1)
+
+
+def read_label_table(
+    file: InputFile, index: FileIndex, folder_classes: Collection[str], selection: Selection
+) -> LabelTable | None:
+    """None if its rows do not name samples."""
+    rows = read_rows(file)
+    file_column = _file_column(file, rows, index, selection)
+    if file_column is None:
+        return None
+    header, rows = _split_header(file, rows, file_column, index)
+    columns = [list(column) for column in zip(*rows, strict=True)]
+    others = {position: cells for position, cells in enumerate(columns) if position != file_column and any(cells)}
+
+    label_column = _named_label_column(header, others, selection)
+    label_is_guessed = label_column is None and bool(header)
+    split_column, splits = _splits(header, {at: cells for at, cells in others.items() if at != label_column})
+    if label_column is None and not selection.label_column:
+        candidates = {at: cells for at, cells in others.items() if at != split_column}
+        label_column = _likely_label_column(candidates, bool(header), folder_classes)
+    labels = [None] * len(rows) if label_column is None else _labels(columns[label_column])
+    if others and all(cell.isdecimal() for cell in columns[file_column]) and not _repeats(labels):
+        return None  # a list of classes or of epochs, whose numbers happen to be the names of files
+
+    entries, missing, ambiguous = [], [], []
+    own_role = _role_of_table(file)
+    for number, (cell, label) in enumerate(zip(columns[file_column], labels, strict=True)):
+        found = index.find(cell, file)
+        if not found:
+            missing.append(cell or "an empty cell")
+        elif len(found) > 1:
+            ambiguous.append(cell)
+        elif splits:
+            entries.append(Entry(found[0], label, part=f"{file.name}:{splits[number]}", role=role_of(splits[number])))
+        else:
+            entries.append(Entry(found[0], label, part=file.name if own_role else None, role=own_role))
+    return LabelTable(
+        file=file,
+        header=header,
+        entries=entries,
+        missing=missing,
+        ambiguous=ambiguous,
+        label_column=label_column,
+        label_is_guessed=label_is_guessed,
+    )
+
+
+def _role_of_table(file: InputFile) -> Role | None:
+    """`test.csv` lists the test split, but `train_test_labels.csv` lists no one split."""
+    roles = roles_of(file.stem)
+    if Role.TRAIN in roles and Role.TEST in roles:
+        return None
+    return role_of(file.stem)
+
+
+def _file_column(file: InputFile, rows: list[Row], index: FileIndex, selection: Selection) -> int | None:
+    """The column that names the most samples. Names with an extension count for more than bare numbers."""
+    tried = rows[:: 1 + len(rows) // _ROWS_TRIED]
+    scores = {}
+    for position, column in enumerate(zip(*tried, strict=True)):
+        naming = [cell for cell in set(column) if index.find(cell, file)]
+        if naming:
+            scores[position] = (any(not cell.isdecimal() for cell in naming), len(naming))
+    if scores and selection.sample_column:
+        named = _column_called(rows[0], selection.sample_column)
+        return named if named in scores else None
+    return max(scores, key=scores.__getitem__, default=None)
+
+
+def _split_header(file: InputFile, rows: list[Row], file_column: int, index: FileIndex) -> tuple[Row, list[Row]]:
+    """The header, which may be empty, and the rows below it. A title above it is dropped."""
+    start = 0
+    while not index.find(rows[start][file_column], file):
+        if rows[start][file_column].lower().endswith(index.suffixes):
+            break  # the row of a file that is missing
+        start += 1
+    if start == 0:
+        return [], rows
+    header = max(rows[:start], key=lambda row: sum(map(bool, row)))
+    return header, rows[rows.index(header) + 1 :]
+
+
+def _column_called(header: Row, name: str) -> int | None:
+    """`name` is in the header, or is a position from 1."""
+    position = find_column(header, [name])
+    if position is None and name.isdecimal():
+        return int(name) - 1
+    return position
+
+
+def _named_label_column(header: Row, others: dict[int, list[str]], selection: Selection) -> int | None:
+    if selection.label_column:
+        position = _column_called(header, selection.label_column)
+    else:
+        position = find_column(header, _LABEL_COLUMNS)
+    return position if position in others else None
+
+
+def _likely_label_column(
+    candidates: dict[int, list[str]], has_header: bool, folder_classes: Collection[str]
+) -> int | None:
+    """The one column that names class folders, or the only one there is, or without a header the only one of words."""
+    known = {comparable(label) for label in folder_classes}
+    of_words = [at for at, cells in candidates.items() if not all(re.fullmatch(r"[-\d.]*", cell) for cell in cells)]
+    of_classes = [at for at in of_words if known.issuperset(map(comparable, candidates[at]))]
+    if len(of_classes) == 1:
+        return of_classes[0]
+    if len(candidates) == 1:
+        (only,) = candidates
+        return only if _repeats(candidates[only]) or known.issuperset(candidates[only]) else None
+    if len(of_words) == 1 and not has_header:
+        return of_words[0]
+    return None
+
+
+def _splits(header: Row, others: dict[int, list[str]]) -> tuple[int | None, list[str]]:
+    """The column that gives each row's split, and those splits; or None and no splits."""
+    for name, (if_true, if_false) in _SPLIT_FLAGS.items():
+        position = find_column(header, [name])
+        if position is not None and position in others:
+            return position, [
+                if_true if cell.lower() in ("1", "true", "yes") else if_false for cell in others[position]
+            ]
+    for position, cells in others.items():
+        values = set(cells)
+        names_splits = len(values) <= 2 * len(Role) and all(role_of(value) for value in values)
+        if names_splits or position == find_column(header, ["split"]):
+            return position, cells
+    return None, []
+
+
+def _labels(cells: list[str]) -> list[str | None]:
+    """None for a label that is empty or withheld. A spreadsheet's `3.0` is 3."""
+    if set(cells) == {"-1"}:
+        return [None] * len(cells)
+    return [re.sub(r"^(\d+)[.,]0+$", r"\1", cell) or None for cell in cells]
+
+
+def _repeats(labels: Collection[str | None]) -> bool:
+    """Whether some label occurs twice, as classes do and captions do not."""
+    given = [label for label in labels if label]
+    return len(set(given)) < len(given)

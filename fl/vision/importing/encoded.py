@@ -1,0 +1,89 @@
+"""The readers of encoded images: those that are a file each, and those in the rows of Parquet files."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from fl.data.importing.account import Account
+from fl.data.importing.files import InputFile
+from fl.data.importing.labelled_files import LabelledFiles, label_files
+from fl.data.importing.parquet import choose_column, read_shard, schema_of
+from fl.data.importing.parquet_splits import ShardedSplit, split_shards
+from fl.data.importing.samples import Samples, Splits, splits_of
+from fl.errors import InputError
+from fl.vision.importing.decoding import Decoder, Encoded
+from fl.vision.importing.options import ImageOptions
+
+
+def read_image_files(
+    images: list[InputFile], tables: list[InputFile], options: ImageOptions, decoder: Decoder, account: Account
+) -> Splits:
+    if options.client_column:
+        raise InputError("--client-column is for Parquet files that hold the images, and these are files of their own")
+    train, test = label_files(images, tables, options, account)
+    train_samples = _decode_files(train, decoder)
+    test_samples = _decode_files(test, decoder) if test else None
+    return splits_of(train_samples, test_samples)
+
+
+def _decode_files(split: LabelledFiles, decoder: Decoder) -> Samples:
+    images, is_usable = decoder.decode_all(map(_content_of, split.files), len(split.files), unit="file")
+    return Samples(values=images, labels=np.array(split.labels)[is_usable], source=split.source)
+
+
+def _content_of(file: InputFile) -> Encoded:
+    try:
+        return Encoded(file.name, file.read())
+    except OSError as error:
+        return Encoded(file.name, error.strerror or "it cannot be read")
+
+
+def image_columns(file: InputFile) -> list[str]:
+    """The columns of a Parquet file that hold bytes, bare or in Hugging Face's struct."""
+    return [field.name for field in schema_of(file) if _holds_bytes(field.type)]
+
+
+def _holds_bytes(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return any(field.name == "bytes" for field in kind)
+    if pa.types.is_dictionary(kind):
+        return _holds_bytes(kind.value_type)
+    return "binary" in str(kind) and not pa.types.is_nested(kind)
+
+
+def read_parquet(files: list[InputFile], options: ImageOptions, decoder: Decoder, account: Account) -> Splits:
+    shards = [read_shard(file, _image_column(file, options), options) for file in files]
+    train, test, label_names = split_shards(shards, options, account)
+    train_samples = _decode_rows(train, decoder)
+    test_samples = _decode_rows(test, decoder) if test else None
+    return splits_of(train_samples, test_samples, label_names)
+
+
+def _image_column(file: InputFile, options: ImageOptions) -> str:
+    names = schema_of(file).names
+    column = choose_column(file, names, options.sample_column, ("image", "img"))
+    if column:
+        return column
+    candidates = image_columns(file)
+    if len(candidates) != 1:
+        raise InputError(f"{file.name} has the columns {', '.join(names)}: name one with --image-column")
+    return candidates[0]
+
+
+def _decode_rows(split: ShardedSplit, decoder: Decoder) -> Samples:
+    labels, owners = split.labels(), split.owners()
+    images, is_usable = decoder.decode_all(_rows_of(split), len(labels), unit="row")
+    if owners is not None:
+        owners = owners[is_usable]
+    return Samples(values=images, labels=labels[is_usable], owners=owners, source=split.source)
+
+
+def _rows_of(split: ShardedSplit) -> Iterator[Encoded]:
+    for shard in split.shards:
+        file_name = shard.file.name
+        for row, cell in shard.cells():
+            content = cell.get("bytes") if isinstance(cell, dict) else cell
+            if not isinstance(content, bytes):
+                content = f"it has no encoded image in its column {shard.sample_column!r}"
+            yield Encoded(f"row {row} of {file_name}", content)
