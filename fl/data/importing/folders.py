@@ -82,7 +82,7 @@ def _parts_within_classes(top: Tree) -> list[FolderPart]:
     """Those of the layout `CLASS/train/` and `CLASS/test/`, or none."""
     if len(top.children) < 2 or all(role_of(name) for name in top.children):
         return []
-    files_of = defaultdict(list)
+    files_of: dict[str, list[InputFile]] = defaultdict(list)
     for class_folder in top.children.values():
         if class_folder.loose:
             return []

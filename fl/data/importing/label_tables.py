@@ -16,6 +16,7 @@ from fl.data.importing.tables import Row, find_column, read_rows
 _LABEL_COLUMNS = ("label", "labels", "class", "class-id", "class-name", "category", "target")
 _SPLIT_FLAGS = {"is-train": ("train", "test"), "is-test": ("test", "train"), "is-valid": ("valid", "train")}
 """Columns of true and false, with the split that each value means."""
+_NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
 _ROWS_TRIED = 200
 
 
@@ -71,17 +72,15 @@ def read_label_table(
         return None  # a list of classes or of epochs, whose numbers happen to be the names of files
 
     entries, missing, ambiguous = [], [], []
-    own_role = _role_of_table(file)
-    for number, (cell, label) in enumerate(zip(columns[file_column], labels, strict=True)):
+    places = _places(file, splits, len(rows))
+    for cell, label, (part, role) in zip(columns[file_column], labels, places, strict=True):
         found = index.find(cell, file)
         if not found:
             missing.append(cell or "an empty cell")
         elif len(found) > 1:
             ambiguous.append(cell)
-        elif splits:
-            entries.append(Entry(found[0], label, part=f"{file.name}:{splits[number]}", role=role_of(splits[number])))
         else:
-            entries.append(Entry(found[0], label, part=file.name if own_role else None, role=own_role))
+            entries.append(Entry(found[0], label=label, part=part, role=role))
     return LabelTable(
         file=file,
         header=header,
@@ -93,12 +92,15 @@ def read_label_table(
     )
 
 
-def _role_of_table(file: InputFile) -> Role | None:
-    """`test.csv` lists the test split, but `train_test_labels.csv` lists no one split."""
+def _places(file: InputFile, splits: list[str], count: int) -> list[tuple[str | None, Role | None]]:
+    """The name and role of each row's part: by its split, or else by the table's name."""
+    if splits:
+        place_of = {split: (f"{file.name}:{split}", role_of(split)) for split in set(splits)}
+        return [place_of[split] for split in splits]
     roles = roles_of(file.stem)
-    if Role.TRAIN in roles and Role.TEST in roles:
-        return None
-    return role_of(file.stem)
+    if not roles or {Role.TRAIN, Role.TEST}.issubset(roles):  # `train_test_labels.csv` lists no one split
+        return [(None, None)] * count
+    return [(file.name, roles[0])] * count
 
 
 def _file_column(file: InputFile, rows: list[Row], index: FileIndex, selection: Selection) -> int | None:
@@ -178,10 +180,24 @@ def _splits(header: Row, others: dict[int, list[str]]) -> tuple[int | None, list
 
 
 def _labels(cells: list[str]) -> list[str | None]:
-    """None for a label that is empty or withheld. A spreadsheet's `3.0` is 3."""
-    if set(cells) == {"-1"}:
+    """None for a label that is empty or withheld. In a column of numbers, `3.0` is 3 and `NA` is empty."""
+    distinct = set(cells)
+    if distinct == {"-1"}:
         return [None] * len(cells)
-    return [re.sub(r"^(\d+)[.,]0+$", r"\1", cell) or None for cell in cells]
+    number_of = {cell: _whole_number(cell) for cell in distinct}
+    if all(number or cell.lower() in _NO_VALUE for cell, number in number_of.items()):
+        return [number_of[cell] for cell in cells]
+    return [cell or None for cell in cells]
+
+
+def _whole_number(cell: str) -> str | None:
+    """Its digits, however a spreadsheet or NumPy has written it; None if it is something else."""
+    if cell.isdecimal():
+        return cell
+    if not re.fullmatch(r"-?\d+[.,]\d+([eE][-+]?\d+)?|-\d+", cell):
+        return None
+    number = float(cell.replace(",", "."))
+    return str(int(number)) if number.is_integer() else None
 
 
 def _repeats(labels: Collection[str | None]) -> bool:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -71,6 +71,12 @@ def schema_of(file: InputFile) -> pa.Schema:
         return parquet.schema_arrow
 
 
+def read_records(file: InputFile) -> list[object]:
+    """A dictionary for each row."""
+    with _reading(file) as parquet:
+        return parquet.read().to_pylist()
+
+
 def read_shard(file: InputFile, sample_column: str, selection: Selection) -> Shard:
     """All the rows of a file. If it has no column of labels, none has a label."""
     with _reading(file) as parquet:
@@ -109,9 +115,16 @@ def _label_column(file: InputFile, names: Sequence[str], selection: Selection) -
     try:
         return choose_column(file, names, selection.label_column, _LABEL_COLUMNS)
     except InputError:
-        if len(names) == 1:  # a test part with nothing but its samples
-            return None
-        raise
+        return None  # a test part may lack it; `refuse_unlabelled` speaks for a part that must not
+
+
+def refuse_unlabelled(file: InputFile, selection: Selection) -> NoReturn:
+    """Raises `InputError` for a file that must have labels and has none."""
+    names = schema_of(file).names
+    choose_column(file, names, selection.label_column, _LABEL_COLUMNS)  # it refuses a misspelt name
+    raise InputError(
+        f"no row of {file.name} has a label. It has the columns {', '.join(names)}: name one with --label-column"
+    )
 
 
 def _labels(file: InputFile, column: pa.ChunkedArray, name: str) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 from fl.data.importing.account import Account, counted
 from fl.data.importing.classes import UNLEARNABLE, unlearnable_labels
 from fl.data.importing.files import InputFile, first_match
-from fl.data.importing.parquet import Shard, schema_of
+from fl.data.importing.parquet import Shard, refuse_unlabelled, schema_of
 from fl.data.importing.selection import Selection
 from fl.data.importing.splits import Part, Role, choose_splits, role_of
 from fl.errors import InputError
@@ -39,7 +39,8 @@ def split_shards(
     shards: list[Shard], selection: Selection, account: Account
 ) -> tuple[ShardedSplit, ShardedSplit | None, tuple[str, ...]]:
     """The training split, the test split if there is one, and what their label numbers mean if the files say so."""
-    train_parts, test_parts = choose_splits(_parts(shards, selection), selection, account)
+    parts = _parts(shards, selection)
+    train_parts, test_parts = choose_splits(parts, selection, account)
     account.use(shard.file.name for shard in shards)
     for part in train_parts + test_parts:
         _check_complete(part, selection)
@@ -47,6 +48,7 @@ def split_shards(
     label_names = _agree_on_names(train_parts + test_parts)
     train = _joined(train_parts)
     if not test_parts:
+        _refuse_unknown_columns(parts, train, selection)
         return train, None, label_names
     test = _joined(test_parts)
     return train, _without_unlearnable(test, train, selection, account), label_names
@@ -119,13 +121,23 @@ def _check_complete(part: _ShardedPart, selection: Selection) -> None:
         )
 
 
+def _refuse_unknown_columns(parts: list[_ShardedPart], train: ShardedSplit, selection: Selection) -> None:
+    """Nothing is held out while a test part may have its labels in a column of another name."""
+    if selection.train:
+        return
+    known = schema_of(train.shards[0].file).names
+    for part in parts:
+        unknown = [name for name in schema_of(part.shards[0].file).names if name not in known]
+        if unknown and not part.labelled:
+            raise InputError(
+                f"{part.name} has no labels, but has columns that {train.source} lacks: {', '.join(unknown)}. "
+                "Give the labels' column one name in all files, or hold out a test split by naming only --train"
+            )
+
+
 def _labelled_rows(part: _ShardedPart, selection: Selection, account: Account) -> list[Shard]:
     if not part.labelled:
-        file = part.shards[0].file
-        raise InputError(
-            f"no row of {part.name} has a label. {file.name} has the columns {', '.join(schema_of(file).names)}: "
-            "name one with --label-column"
-        )
+        refuse_unlabelled(part.shards[0].file, selection)
     for shard in part.shards:
         unlabelled = shard.rows[~shard.has_label]
         if len(unlabelled) and not selection.skip_unusable:

@@ -63,5 +63,8 @@ def hold_out(samples: Samples) -> tuple[Samples, Samples]:
 
 def count_shared(splits: Splits) -> int:
     """How many test samples are also in the training split, byte for byte."""
-    in_training = {hash(sample.tobytes()) for sample in splits.train.values}
-    return sum(hash(sample.tobytes()) in in_training for sample in splits.test.values)
+    return int(np.isin(_hashes(splits.test), _hashes(splits.train)).sum())
+
+
+def _hashes(samples: Samples) -> np.ndarray:
+    return np.fromiter((hash(sample.tobytes()) for sample in samples.values), np.int64)

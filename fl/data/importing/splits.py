@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import cache
 from typing import TypeVar
 
 from fl.data.importing.account import Account, some_of
@@ -47,6 +48,7 @@ def roles_of(name: str) -> list[Role]:
     return [role for role in Role if words.intersection(role.value)]
 
 
+@cache
 def role_of(name: str) -> Role | None:
     roles = roles_of(name)
     return roles[0] if roles else None

@@ -4,10 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Sequence
-
-import charset_normalizer
-import pyarrow as pa
-import pyarrow.parquet as pq
+from functools import partial
 
 from fl.data.importing.files import InputFile
 from fl.data.importing.splits import words_of
@@ -23,12 +20,12 @@ def read_rows(file: InputFile) -> list[Row]:
     """The rows that are not empty, with any header among them. All are as wide as the widest."""
     try:
         if file.suffix == ".parquet":
-            rows = _rows_of_records(pq.ParquetFile(file.location).read().to_pylist())
+            rows = _rows_of_parquet(file)
         elif file.suffix == ".jsonl":
             rows = _rows_of_records([json.loads(line) for line in file.read().splitlines() if line.strip()])
         else:
-            rows = _rows_of_text(str(charset_normalizer.from_bytes(file.read()).best() or ""))
-    except (OSError, ValueError, csv.Error, pa.ArrowException) as error:
+            rows = _rows_of_text(file)
+    except (OSError, ValueError, csv.Error) as error:
         raise DamagedFileError(f"cannot read {file.name}: {error}. Mend it, or use --exclude {file.name}") from None
     rows = [[cell.strip() for cell in row] for row in rows]
     width = max(map(len, rows), default=0)
@@ -61,7 +58,16 @@ def _rows_of_records(records: list[object]) -> list[Row]:
     return rows
 
 
-def _rows_of_text(text: str) -> list[Row]:
+def _rows_of_parquet(file: InputFile) -> list[Row]:
+    from fl.data.importing.parquet import read_records  # Arrow is slow to load, and few tables need it
+
+    return _rows_of_records(read_records(file))
+
+
+def _rows_of_text(file: InputFile) -> list[Row]:
+    import charset_normalizer
+
+    text = str(charset_normalizer.from_bytes(file.read()).best() or "")
     lines = [line for line in text.splitlines() if line.strip()]
     # From within the table, since a title above it has no separators.
     sample = lines[len(lines) // 4 :][:_SNIFFED_LINES]
@@ -69,4 +75,7 @@ def _rows_of_text(text: str) -> list[Row]:
         separator = csv.Sniffer().sniff("\n".join(sample), delimiters=",;\t| ").delimiter
     except csv.Error:
         separator = ","  # one column has no separator to find
-    return list(csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True))
+    reader = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    if file.suffix == ".txt":  # it may be prose, whose quotation marks need not close
+        return [next(reader([line])) for line in lines]
+    return list(reader(io.StringIO(text, newline=None)))

@@ -11,8 +11,8 @@ from fl.data.importing.tables import TABLE_SUFFIXES
 from fl.errors import InputError
 from fl.vision.importing.cifar import cifar_files, read_cifar
 from fl.vision.importing.decoding import Decoder, image_suffixes
-from fl.vision.importing.encoded import image_columns, read_image_files, read_parquet
 from fl.vision.importing.idx import is_idx_images, read_idx
+from fl.vision.importing.image_files import read_image_files
 from fl.vision.importing.options import ImageOptions
 
 _ARCHIVE_DEPTH = 2
@@ -71,9 +71,12 @@ def _read_files(
     if path.is_file() and [file.base_name for file in files] == [path.name]:
         _refuse_lone_file(files[0])
         parquet_files = files
-    with_images = [file for file in parquet_files if image_columns(file)]
-    if with_images:
-        return read_parquet(with_images, options, decoder, account)
+    if parquet_files:
+        from fl.vision.importing import parquet_images  # Arrow takes time and memory that other formats can save
+
+        with_images = [file for file in parquet_files if parquet_images.image_columns(file)]
+        if with_images:
+            return parquet_images.read_parquet(with_images, options, decoder, account)
 
     cifar = cifar_files(files, dataset, path)
     has_idx = any(map(is_idx_images, files))

@@ -169,6 +169,15 @@ def test_rows_without_a_file_and_files_without_a_label_are_named(tmp_path):
     assert "1 file (no label: in no class folder, and in no table): 15.png" in result.printed
 
 
+def test_numbers_are_classes_however_they_are_written_and_na_is_none(tmp_path):
+    rows = write_flat(tmp_path, TRAIN, 16)
+    lines = [f"{file},{label:e}" for file, label in rows[:15]]
+    write(tmp_path / "labels.csv", "\n".join(["file,label", *lines, "15.png,NA"]))
+    result = imported_as_marked(tmp_path, held_out=True)
+    assert (result.sizes, result.data.description.class_names) == ((12, 3, 3), ())
+    assert "15.png" in result.printed
+
+
 def test_an_unclear_column_or_two_labels_for_a_file_are_refused(tmp_path):
     rows = write_flat(tmp_path, TRAIN, 15)
     write_table(tmp_path / "labels.csv", "file,dx,sex", "{file},{kind},f", rows)

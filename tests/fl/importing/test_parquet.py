@@ -89,6 +89,12 @@ def test_validation_serves_where_the_test_labels_are_withheld(tmp_path, columns)
     assert "Left out: test-*, 6 samples (it has no labels)" in result.printed
 
 
+def test_a_test_part_whose_labels_have_another_name_is_not_taken_for_unlabelled(tmp_path):
+    write_rows(tmp_path / "train.parquet", TRAIN, 30)
+    write_parquet(tmp_path / "test.parquet", noise(6, 8, 8, 3), target=np.arange(6) % 3)
+    assert "columns that train.parquet lacks: target" in refusal(tmp_path)
+
+
 def test_class_names_in_the_metadata_are_shown_and_change_no_fingerprint(tmp_path):
     plain = imported(write_rows(tmp_path / "plain.parquet", TRAIN, 15)).data.description
     named = imported(write_rows(tmp_path / "named.parquet", TRAIN, 15, names=("z", "y", "x")))
