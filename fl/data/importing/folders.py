@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import chain
 
-from fl.data.importing.account import some_of
+from fl.data.importing.account import Account, some_of
 from fl.data.importing.classes import comparable
 from fl.data.importing.files import Folder, InputFile
 from fl.data.importing.splits import Role, role_of, words_of
@@ -150,7 +150,7 @@ def only_class(part: FolderPart, known: Collection[str]) -> dict[InputFile, str]
     return dict.fromkeys(top.files(), classes[-1]) if classes else {}
 
 
-def check_class_level(files: list[InputFile]) -> None:
+def check_class_level(files: list[InputFile], account: Account) -> None:
     """Refuse a part whose second level of folders looks more like its classes than the first does."""
     top = Tree.of(files).unwrapped()
     inner_names = Counter(name for child in top.children.values() for name in child.unwrapped().children)
@@ -164,3 +164,5 @@ def check_class_level(files: list[InputFile]) -> None:
             f"or {some_of(doubtful)} within them (--class-level 2). "
             "If the outer folders are splits, name them with --train and --test"
         )
+    if any(child.branches() for child in top.children.values()):
+        account.note("the subfolders of a class belong to it; --class-level 2 makes them the classes")

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,12 +10,14 @@ from fl.data.importing.classes import comparable
 from fl.data.importing.file_index import FileIndex
 from fl.data.importing.files import InputFile
 from fl.data.importing.selection import Selection
-from fl.data.importing.splits import Role, role_of, roles_of
+from fl.data.importing.splits import Role, role_of, roles_of, words_of
 from fl.data.importing.tables import Row, find_column, read_rows
+from fl.errors import InputError
 
 _LABEL_COLUMNS = ("label", "labels", "class", "class-id", "class-name", "category", "target")
 _SPLIT_FLAGS = {"is-train": ("train", "test"), "is-test": ("test", "train"), "is-valid": ("valid", "train")}
 """Columns of true and false, with the split that each value means."""
+_FILE_WORDS = {"id", "file", "filename", "image", "img", "name", "path"}
 _NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
 _ROWS_TRIED = 200
 
@@ -104,17 +106,39 @@ def _places(file: InputFile, splits: list[str], count: int) -> list[tuple[str | 
 
 
 def _file_column(file: InputFile, rows: list[Row], index: FileIndex, selection: Selection) -> int | None:
-    """The column that names the most samples. Names with an extension count for more than bare numbers."""
+    """The column that names the most samples. Bare numbers count last, and a row number after an id."""
     tried = rows[:: 1 + len(rows) // _ROWS_TRIED]
+    columns = list(zip(*tried, strict=True))
     scores = {}
-    for position, column in enumerate(zip(*tried, strict=True)):
+    for position, column in enumerate(columns):
         naming = [cell for cell in set(column) if index.find(cell, file)]
         if naming:
-            scores[position] = (any(not cell.isdecimal() for cell in naming), len(naming))
-    if scores and selection.sample_column:
+            has_names = any(not cell.isdecimal() for cell in naming)
+            title = words_of(column[0])
+            is_titled_so = bool(_FILE_WORDS.intersection(title)) and not set(_LABEL_COLUMNS).intersection(title)
+            scores[position] = (has_names, is_titled_so and not has_names, len(naming))
+    if not scores:
+        return None
+    if selection.sample_column:
         named = _column_called(rows[0], selection.sample_column)
         return named if named in scores else None
-    return max(scores, key=scores.__getitem__, default=None)
+    best = max(scores, key=scores.__getitem__)
+    has_labels = selection.label_column or find_column(rows[0], _LABEL_COLUMNS) is not None
+    for rival in scores:
+        if (
+            has_labels
+            and scores[rival] == scores[best]
+            and _name_other_files(columns[best], columns[rival], file, index)
+        ):
+            raise InputError(
+                f"the columns {best + 1} and {rival + 1} of {file.name} both name files: "
+                f"choose with --image-column, or use --exclude {file.name}"
+            )
+    return best
+
+
+def _name_other_files(first: Sequence[str], second: Sequence[str], table: InputFile, index: FileIndex) -> bool:
+    return any(index.find(one, table) != index.find(other, table) for one, other in zip(first, second, strict=True))
 
 
 def _split_header(file: InputFile, rows: list[Row], file_column: int, index: FileIndex) -> tuple[Row, list[Row]]:

@@ -1,5 +1,6 @@
 """Samples that are a file each: their splits and labels, from folders and label tables together."""
 
+import shlex
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -48,10 +49,12 @@ def label_files(
     account.use(file.name for file in samples)
     _account_for_unused(tables, account)
     for part in train_parts + test_parts:
-        _check_labelled(part, labels, tables, selection)
+        _check_labelled(part, labels, tables, selection, account)
     taken: dict[str, tuple[InputFile, str]] = {}
     train = _gather("training", train_parts, samples, labels, taken, account)
     if not test_parts:
+        if not selection.train:
+            _refuse_unclear_test_labels(parts, train_parts[0], tables)
         return train, None
     test = _gather("test", test_parts, samples, labels, taken, account)
     return train, _without_unlearnable(test, train, selection, account)
@@ -177,10 +180,12 @@ def _regrouped(
     ]
 
 
-def _check_labelled(part: _FilePart, labels: Labels, tables: list[LabelTable], selection: Selection) -> None:
+def _check_labelled(
+    part: _FilePart, labels: Labels, tables: list[LabelTable], selection: Selection, account: Account
+) -> None:
     if part.labelled:
         if selection.class_level is None and not any(file in labels.table_of for file in part.files):
-            folders.check_class_level(part.files)
+            folders.check_class_level(part.files, account)
         return
     problem = f"the {counted(part.size, 'sample')} of {_in_words(part)} are not in two or more class folders"
     members = set(part.files)
@@ -192,6 +197,18 @@ def _check_labelled(part: _FilePart, labels: Labels, tables: list[LabelTable], s
                 "name the one of two or more classes with --label-column, or give its position"
             )
     raise InputError(f"{problem}, and no table labels them: add a CSV file with the columns file and label")
+
+
+def _refuse_unclear_test_labels(parts: list[_FilePart], train: _FilePart, tables: list[LabelTable]) -> None:
+    """Nothing is held out while a table of the test part may have its labels in a column of an unusual name."""
+    unused = {file for part in parts if part is not train for file in part.files}
+    for table in tables:
+        has_other_columns = table.label_column is None and len(table.header) > 1
+        if has_other_columns and any(entry.file in unused for entry in table.entries):
+            raise InputError(
+                f"the test part has no labels, and {table.file.name} has the columns {', '.join(table.header)}: "
+                f"name one with --label-column, or hold out a test split with --train {shlex.quote(train.name)}"
+            )
 
 
 def _in_words(part: Part) -> str:

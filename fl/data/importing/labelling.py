@@ -43,9 +43,13 @@ def combine_labels(
                 f"{table.file.name} labels {table.ambiguous[0]}, but several files have that name: "
                 "write their folders in the table too, or leave the other files out with --exclude"
             )
-        entries = [entry for entry in table.entries if entry.label and entry.file not in from_folders]
-        for file, label, _, _ in entries:
-            assert label is not None
+        given = [(entry.file, entry.label) for entry in table.entries if entry.label and entry.file not in from_folders]
+        for file, label in given:
+            if label.startswith("[") and label.endswith("]"):
+                raise InputError(
+                    f"{table.file.name} gives {file.name} a list, {label}, and a sample must have one class: "
+                    "name another column with --label-column"
+                )
             label = folder_of_label.get(label, label)
             if labels.of.setdefault(file, label) != label:
                 raise InputError(
@@ -53,7 +57,7 @@ def combine_labels(
                     f"{table.file.name}. A sample has one class: mend that, or leave a table out with --exclude"
                 )
             labels.table_of[file] = table.file.name
-        if entries:
+        if given:
             account_for_table(table, account)
     return labels
 

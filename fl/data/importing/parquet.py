@@ -140,7 +140,7 @@ def _labels(file: InputFile, column: pa.ChunkedArray, name: str) -> tuple[np.nda
             "name another column with --label-column"
         )
     if all(isinstance(cell, int | float) for cell in given):
-        floats = np.nan_to_num(np.array(cells, float), nan=-1)
+        floats = np.nan_to_num(np.array(cells, float), nan=-1, posinf=-1, neginf=-1)
         if not (floats % 1).any():
             return floats.astype(np.int64), floats >= 0
     raise InputError(

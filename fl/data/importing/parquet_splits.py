@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fl.data.importing.account import Account, counted
+from fl.data.importing.account import Account, counted, some_of
 from fl.data.importing.classes import UNLEARNABLE, unlearnable_labels
 from fl.data.importing.files import InputFile, first_match
 from fl.data.importing.parquet import Shard, refuse_unlabelled, schema_of
@@ -36,14 +36,15 @@ class _ShardedPart(Part):
 
 
 def split_shards(
-    shards: list[Shard], selection: Selection, account: Account
+    shards: list[Shard], selection: Selection, account: Account, *, is_alone: bool = False
 ) -> tuple[ShardedSplit, ShardedSplit | None, tuple[str, ...]]:
     """The training split, the test split if there is one, and what their label numbers mean if the files say so."""
-    parts = _parts(shards, selection)
+    parts = _parts(shards, selection, is_alone)
     train_parts, test_parts = choose_splits(parts, selection, account)
     account.use(shard.file.name for shard in shards)
     for part in train_parts + test_parts:
-        _check_complete(part, selection)
+        if part.name not in (*selection.train, *selection.test):
+            _check_one_series(part)
         part.shards = _labelled_rows(part, selection, account)
     label_names = _agree_on_names(train_parts + test_parts)
     train = _joined(train_parts)
@@ -67,12 +68,12 @@ def _without_unlearnable(
     return replace(test, shards=shards)
 
 
-def _parts(shards: list[Shard], selection: Selection) -> list[_ShardedPart]:
+def _parts(shards: list[Shard], selection: Selection, is_alone: bool) -> list[_ShardedPart]:
     members: dict[tuple[str, Role | None], list[Shard]] = defaultdict(list)
     for shard in shards:
         name, role = _part_of(shard.file)
-        if len(shards) == 1 and not shard.file.folder:
-            role = None  # a single file is all the data, whatever it is called
+        if is_alone:
+            role = None
         named = first_match(shard.file.name, (*selection.test, *selection.train))
         if named:
             members[named, None].append(shard)
@@ -108,17 +109,26 @@ def _part_of(file: InputFile) -> tuple[str, Role | None]:
     return file.name, role
 
 
-def _check_complete(part: _ShardedPart, selection: Selection) -> None:
-    """Names such as `train-00001-of-00004` say how many shards there are."""
-    if part.name in (*selection.train, *selection.test):
-        return
+def _check_one_series(part: _ShardedPart) -> None:
+    """Shards differ only in numbers and hashes, and names such as `train-00001-of-00004` say how many there are."""
+    option = "--test" if part.role in (Role.TEST, Role.VALIDATION) else "--train"
+    series = {_without_numbers(shard.file.name): shard.file.name for shard in part.shards}
+    if len(series) > 1:
+        raise InputError(
+            f"{some_of(list(series.values()))} are not shards of one series, and may be different data sets. "
+            f"Choose with {option} FILE, or pool them with {option} '{part.name}'"
+        )
     totals = {int(total) for shard in part.shards for total in re.findall(r"\d-of-(\d+)", shard.file.stem)}
     if totals and totals != {len(part.shards)}:
-        option = "--test" if part.role in (Role.TEST, Role.VALIDATION) else "--train"
         raise InputError(
             f"{part.name} has {counted(len(part.shards), 'shard')}, but by their names there are "
             f"{' or '.join(map(str, sorted(totals)))}. Complete it, or take it as it is with {option} '{part.name}'"
         )
+
+
+def _without_numbers(name: str) -> tuple[str, ...]:
+    """Its words, less those that could be pieces of a hexadecimal number."""
+    return tuple(word for word in re.findall(r"[a-z]+", name.lower()) if word.strip("abcdef"))
 
 
 def _refuse_unknown_columns(parts: list[_ShardedPart], train: ShardedSplit, selection: Selection) -> None:

@@ -32,17 +32,20 @@ class Samples:
 class Splits:
     train: Samples
     test: Samples
+    is_held_out: bool = False
+    """Whether the test split was taken from the training data."""
     label_names: tuple[str, ...] = ()
     """What the input says that the labels 0, 1 and so on mean."""
 
 
 def splits_of(train: Samples, test: Samples | None, label_names: tuple[str, ...] = ()) -> Splits:
     """With a test split held out of `train` if there is none."""
+    is_held_out = test is None
     if test is None:
         train, test = hold_out(train)
     if not len(train) or not len(test):
         raise InputError("there are too few samples, or too few clients, for a training and a test split")
-    return Splits(train=train, test=test, label_names=label_names)
+    return Splits(train=train, test=test, is_held_out=is_held_out, label_names=label_names)
 
 
 def hold_out(samples: Samples) -> tuple[Samples, Samples]:

@@ -9,10 +9,12 @@ from functools import cache
 from typing import TypeVar
 
 from fl.data.importing.account import Account, some_of
+from fl.data.importing.files import InputFile
 from fl.data.importing.selection import Selection
 from fl.errors import InputError
 
 _PARTS_SHOWN = 8
+_NO_DATA = (".py", ".ipynb", ".sh", ".md", ".log", ".pdf", ".html")
 
 
 class Role(Enum):
@@ -83,6 +85,22 @@ def choose_splits(parts: list[AnyPart], selection: Selection, account: Account) 
             reason = "neither split; --train or --test can name it" if part.labelled else "it has no labels"
             account.leave_out_part(part.name, part.size, reason)
     return train, test
+
+
+def refuse_unread_test_files(files: list[InputFile], account: Account) -> None:
+    """For when a test split has been held out: a file such as `test_labels.json` may define the real one."""
+    wrappers = {name for name in files[0].folder if all(name in file.folder for file in files)}
+    for file in files:
+        if account.has_mentioned(file.name) or file.suffix in _NO_DATA:
+            continue
+        names = (*file.folder, file.base_name)
+        for depth, name in enumerate(names, start=1):
+            if name not in wrappers and {Role.TEST, Role.VALIDATION}.intersection(roles_of(name)):
+                suspect = shlex.quote("/".join(names[:depth]))
+                raise InputError(
+                    f"there is no labelled test part, and {suspect}, which may hold one, cannot be read. "
+                    f"Convert it to images and a CSV file, or hold out a test split with --exclude {suspect}"
+                )
 
 
 def _listed(parts: Sequence[Part]) -> str:

@@ -6,7 +6,7 @@ from fl.data.importing.account import Account, some_of
 from fl.data.importing.archives import is_archive, unpack
 from fl.data.importing.files import InputFile, first_match, list_files, without_excluded
 from fl.data.importing.samples import Splits
-from fl.data.importing.splits import role_of
+from fl.data.importing.splits import refuse_unread_test_files, role_of
 from fl.data.importing.tables import TABLE_SUFFIXES
 from fl.errors import InputError
 from fl.vision.importing.cifar import cifar_files, read_cifar
@@ -33,6 +33,8 @@ def read_input(
                 files[position : position + 1] = unpack(archive, scratch, (*archive.folder, archive.base_name), account)
     files = without_excluded(files, options.exclude, account)
     splits = _read_files(files, path, dataset, options, decoder=decoder, scratch=scratch, account=account)
+    if splits.is_held_out and not options.train:
+        refuse_unread_test_files(files, account)
     account.close(file.name for file in files)
     return splits
 
@@ -68,7 +70,8 @@ def _read_files(
     account: Account,
 ) -> Splits:
     parquet_files = [file for file in files if file.suffix == ".parquet"]
-    if path.is_file() and [file.base_name for file in files] == [path.name]:
+    is_alone = path.is_file() and [file.base_name for file in files] == [path.name]
+    if is_alone:
         _refuse_lone_file(files[0])
         parquet_files = files
     if parquet_files:
@@ -76,7 +79,8 @@ def _read_files(
 
         with_images = [file for file in parquet_files if parquet_images.image_columns(file)]
         if with_images:
-            return parquet_images.read_parquet(with_images, options, decoder, account)
+            _refuse_images_beside(with_images[0], files)
+            return parquet_images.read_parquet(with_images, options, decoder, account, is_alone=is_alone)
 
     cifar = cifar_files(files, dataset, path)
     has_idx = any(map(is_idx_images, files))
@@ -94,6 +98,16 @@ def _read_files(
         raise InputError(f"no column of {parquet_files[0].name} holds encoded images, and no image lies beside it")
     found = some_of([file.name for file in files]) or "nothing"
     raise InputError(f"{path} holds no images, and no Parquet, IDX or CIFAR files. It holds {found}")
+
+
+def _refuse_images_beside(parquet_file: InputFile, files: list[InputFile]) -> None:
+    """One folder of pictures may illustrate a repository, but several may be the data."""
+    folders = sorted({"/".join(file.folder) for file in _images_among(files) if file.folder})
+    if len(folders) > 1:
+        raise InputError(
+            f"there are images both in {parquet_file.name} and in the folders {some_of(folders)}: "
+            "leave out either with --exclude, as in --exclude '*.parquet'"
+        )
 
 
 def _refuse_lone_file(file: InputFile) -> None:

@@ -27,9 +27,12 @@ def _holds_bytes(kind: pa.DataType) -> bool:
     return "binary" in str(kind) and not pa.types.is_nested(kind)
 
 
-def read_parquet(files: list[InputFile], options: ImageOptions, decoder: Decoder, account: Account) -> Splits:
+def read_parquet(
+    files: list[InputFile], options: ImageOptions, decoder: Decoder, account: Account, *, is_alone: bool
+) -> Splits:
+    """`is_alone` says that the user has given just this file, which is then all the data whatever it is called."""
     shards = [read_shard(file, _image_column(file, options), options) for file in files]
-    train, test, label_names = split_shards(shards, options, account)
+    train, test, label_names = split_shards(shards, options, account, is_alone=is_alone)
     train_samples = _decode_rows(train, decoder)
     test_samples = _decode_rows(test, decoder) if test else None
     return splits_of(train_samples, test_samples, label_names)

@@ -104,6 +104,13 @@ def test_an_unlabelled_test_part_is_named_and_a_fifth_held_out(tmp_path):
     assert "Left out: test, 4 samples (it has no labels)" in result.printed
 
 
+def test_a_test_part_in_an_unreadable_format_is_not_passed_over(tmp_path):
+    write(write_classes(tmp_path / "my_test_data/train", TRAIN, 10) / "notes.txt", "Photos of mine")
+    assert imported_as_marked(tmp_path, held_out=True).sizes == (24, 6, 3)
+    write(tmp_path / "my_test_data/val/ant/0.heic", "")
+    assert refusal(tmp_path).endswith("--exclude my_test_data/val")
+
+
 def test_a_test_class_that_training_lacks_is_refused(tmp_path):
     write_train_and_test(tmp_path)
     write(tmp_path / "test/dog/0.png", marked(TEST, 3, 0))

@@ -178,6 +178,32 @@ def test_numbers_are_classes_however_they_are_written_and_na_is_none(tmp_path):
     assert "15.png" in result.printed
 
 
+def test_a_row_number_is_not_taken_for_the_files_id(tmp_path):
+    rows = [f"{14 - number},{number},{label}" for number, (_, label) in enumerate(write_flat(tmp_path, TRAIN, 15))]
+    write(tmp_path / "labels.csv", "\n".join([",id,label", *rows]))
+    assert imported_as_marked(tmp_path, held_out=True).sizes == (12, 3, 3)
+    write(tmp_path / "labels.csv", "\n".join(["left,right,label", *rows]))
+    assert "both name files" in refusal(tmp_path)
+    assert imported_as_marked(tmp_path, "--image-column", "right", held_out=True).sizes == (12, 3, 3)
+
+
+def test_lists_of_labels_are_refused(tmp_path):
+    lines = [json.dumps({"file": file, "labels": [label, 7]}) for file, label in write_flat(tmp_path, TRAIN, 9)]
+    write(tmp_path / "metadata.jsonl", "\n".join(lines))
+    assert "a sample must have one class" in refusal(tmp_path)
+
+
+def test_nothing_is_held_out_while_the_test_labels_may_lie_unread(tmp_path):
+    write_classes(tmp_path / "train", TRAIN, 10, "012")
+    rows = write_flat(tmp_path / "test", TEST, 9)
+    write(tmp_path / "test_labels.mat", "")
+    assert "--exclude test_labels.mat" in refusal(tmp_path)
+    write_table(tmp_path / "test.csv", "file,width,y", "{file},8,{label}", rows)
+    assert "test.csv has the columns file, width, y" in refusal(tmp_path)
+    assert imported_as_marked(tmp_path, "--label-column", "y").sizes == (30, 9, 3)
+    assert imported_as_marked(tmp_path, "--train", "train", held_out=True).sizes == (24, 6, 3)
+
+
 def test_an_unclear_column_or_two_labels_for_a_file_are_refused(tmp_path):
     rows = write_flat(tmp_path, TRAIN, 15)
     write_table(tmp_path / "labels.csv", "file,dx,sex", "{file},{kind},f", rows)

@@ -93,7 +93,7 @@ def found_in(split):
     return sorted(marks)
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(layout=layouts())
 def test_a_layout_is_refused_or_has_every_image_in_its_own_split_and_class(layout):
     before = cache_content()

@@ -16,6 +16,7 @@ from tests.fl.importing.inputs import (
     refusal,
     write_parquet,
     write_rows,
+    write_train_and_test,
 )
 
 
@@ -70,6 +71,19 @@ def test_files_whose_names_say_nothing_are_pooled_only_when_asked(tmp_path):
         write_rows(tmp_path / f"{name}.parquet", TRAIN, 15)
     assert "--train" in refusal(tmp_path)
     assert imported_as_marked(tmp_path, "--train", "*.parquet", held_out=True).sizes == (24, 6, 3)
+
+
+def test_files_of_other_names_in_one_splits_folder_are_pooled_only_when_asked(tmp_path):
+    for name in ("organs", "cells"):
+        write_rows(tmp_path / f"train/{name}.parquet", TRAIN, 15)
+    assert "pool them with --train 'train'" in refusal(tmp_path)
+    assert imported_as_marked(tmp_path, "--train", "train", held_out=True).sizes == (24, 6, 3)
+
+
+def test_parquet_beside_class_folders_is_not_preferred_unasked(tmp_path):
+    write_rows(write_train_and_test(tmp_path) / "sample.parquet", OTHER, 6)
+    assert "--exclude '*.parquet'" in refusal(tmp_path)
+    assert imported_as_marked(tmp_path, "--exclude", "*.parquet").sizes == (30, 9, 3)
 
 
 def test_a_missing_shard_is_noticed(tmp_path):
