@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable
+from functools import cache
 from io import BytesIO
 from typing import NamedTuple
 
@@ -21,9 +22,16 @@ _FAILURES = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.Dec
 _WHITE_OF_16_BITS = 65_535
 
 
+@cache
+def _formats() -> tuple[str, ...]:
+    """Those that Pillow decodes. It tries them in turn on each image, so the common ones come first."""
+    Image.init()
+    ordered = dict.fromkeys(("JPEG", "PNG", "PPM", *Image.ID))
+    return tuple(kind for kind in ordered if kind not in _NO_PICTURES)
+
+
 def image_suffixes() -> set[str]:
-    extensions = Image.registered_extensions()
-    return {suffix for suffix, kind in extensions.items() if kind in Image.OPEN and kind not in _NO_PICTURES}
+    return {suffix for suffix, kind in Image.registered_extensions().items() if kind in _formats()}
 
 
 class Encoded(NamedTuple):
@@ -84,9 +92,7 @@ class Decoder:
         """Upright, opaque, and 8-bit grey or RGB."""
         if isinstance(content, str):
             raise ValueError(content)
-        image: Image.Image = Image.open(BytesIO(content))
-        if image.format in _NO_PICTURES:
-            raise ValueError(f"it is {image.format} data")
+        image: Image.Image = Image.open(BytesIO(content), formats=_formats())
         is_jpeg = image.format in ("JPEG", "MPO")
         if not is_jpeg and getattr(image, "is_animated", False):
             self._account.note("of an image with several frames, only the first is used")
