@@ -218,7 +218,7 @@ def _whole_number(cell: str) -> str | None:
     """Its digits, however a spreadsheet or NumPy has written it; None if it is something else."""
     if cell.isdecimal():
         return cell
-    if not re.fullmatch(r"-?\d+[.,]\d+([eE][-+]?\d+)?|-\d+", cell):
+    if not re.fullmatch(r"-?\d+([.,]\d+)?([eE][-+]?\d+)?", cell):
         return None
     number = float(cell.replace(",", "."))
     return str(int(number)) if number.is_integer() else None
