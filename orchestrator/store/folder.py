@@ -9,6 +9,7 @@ from fl.errors import DamagedFileError
 from fl.files import cache_folder, file_digest, read_json, versioned_json
 from grids.run import Run
 from orchestrator.store.claims import Claim
+from orchestrator.store.divergence import diverged_round
 
 CONFIG, STATE, CHECKPOINT, MODEL = "config.json", "state.json", "checkpoint.safetensors", "model.safetensors"
 ROUNDS, UPDATES, TRACE = "rounds.parquet", "updates.parquet", "error.txt"
@@ -26,6 +27,10 @@ class Record:
     cause: str | None = None
     files: dict[str, list[Any]] = field(default_factory=dict)
     """For a finished run, each file's size, time of change and digest."""
+    examined: bool = False
+    """Whether `diverged` is known. It is not for an unfinished run, nor for one that release 0.1.0 stored."""
+    diverged: int | None = None
+    """The round in which the run diverged, if it did."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +40,22 @@ class RunFolder:
     @classmethod
     def of(cls, run: Run, results: Path, fingerprint: str = "") -> "RunFolder":
         """Shared work lies in the cache, under its data's fingerprint, and so serves every result folder."""
-        return cls(results / "runs" / run.id if run.kind == "run" else shared_root(run.id) / fingerprint)
+        if run.kind == "run":
+            return cls(results / "runs" / run.id)
+        return cls(shared_root(run.id) / fingerprint)
 
     def record(self) -> Record:
         try:
             content = read_json(self.path / STATE)
-            return Record(*(content[name] for name in Record.__annotations__))
+            return Record(
+                state=content["state"],
+                round=content["round"],
+                failures=content["failures"],
+                cause=content["cause"],
+                files=content["files"],
+                examined=content.get("examined", False),
+                diverged=content.get("diverged"),
+            )
         except FileNotFoundError:
             return Record()
         except KeyError as error:
@@ -50,8 +65,9 @@ class RunFolder:
         """The record, or `DamagedFileError` if a finished run's file is not as it was written."""
         record = self.record()
         for name, (size, changed, digest) in record.files.items():
+            path = self.path / name
             try:
-                now = (path := self.path / name).stat()
+                now = path.stat()
             except FileNotFoundError:
                 if name == MODEL and ROUNDS in record.files:
                     continue  # users leave models behind when they copy results
@@ -79,9 +95,10 @@ class RunFolder:
             environments = (self.config() or {}).get("environments", [])
         except DamagedFileError:
             environments = []
-        environments += [] if environment in environments else [environment]
+        if environment not in environments:
+            environments.append(environment)
         claim.write(CONFIG, versioned_json(vars(run) | {"fingerprint": fingerprint, "environments": environments}))
-        self.update(claim, state="started", cause=None, files={})
+        self.update(claim, state="started", cause=None, files={}, examined=False, diverged=None)
         claim.remove(TRACE)
 
     def fail(self, claim: Claim, cause: str, trace: str | None) -> None:
@@ -91,15 +108,23 @@ class RunFolder:
             claim.write(TRACE, trace.encode(errors="backslashreplace"))
 
     def finish(self, claim: Claim, round: int, names: Iterable[str]) -> None:
-        stats = {name: (self.path / name).stat() for name in (CONFIG, *names)}
-        files = {name: [s.st_size, s.st_mtime_ns, file_digest(self.path / name)] for name, s in stats.items()}
-        self.update(claim, state="done", round=round, files=files)
+        """Note that the work is done, and that the files called `names` are its product."""
+        files = {}
+        for name in (CONFIG, *names):
+            stat = (self.path / name).stat()
+            files[name] = [stat.st_size, stat.st_mtime_ns, file_digest(self.path / name)]
+        self.update(claim, state="done", round=round, files=files, examined=True, diverged=self.examine())
         claim.remove(CHECKPOINT)
+
+    def examine(self) -> int | None:
+        """The round in which the run diverged, by the rows that it has stored so far."""
+        return diverged_round(self.path / ROUNDS, self.path / UPDATES)
 
 
 def given_up(run: Run, state: str, failures: int, asked_again_at: int = 0) -> bool:
-    """`asked_again_at` is the count of failures at which the user asked for one more try.
+    """Whether the run has failed too often to be tried again.
 
+    `asked_again_at` is the count of failures at which the user asked for one more try.
     Shared work is tried whenever a run needs it; the runs' own counts bound that.
     """
     return run.kind == "run" and state == "failed" and failures >= max(MOST_FAILURES, asked_again_at + 1)

@@ -15,13 +15,14 @@ def files_folder(results: Path) -> Path:
 
 def write_files(results: Path, plan: Plan) -> None:
     for digest, files in plan.files.items():
-        (folder := files_folder(results) / digest).mkdir(parents=True, exist_ok=True)
+        folder = files_folder(results) / digest
+        folder.mkdir(parents=True, exist_ok=True)
         for name, data in files.items():
             write_bytes(folder / name, data)
 
 
 def write(results: Path, plan: Plan) -> Path:
-    """A plan is a file of its own, so that jobs which share a folder never overwrite each other's."""
+    """Returns the plan's file. Each has its own, so that jobs which share a folder never overwrite each other's."""
     content = {"name": plan.name, "runs": list(map(vars, plan.runs)), "shared": list(map(vars, plan.shared))}
     text = versioned_json(content, indent=None)
     path = results / "manifest" / f"{hashlib.sha256(text).hexdigest()[:16]}.json"
@@ -37,7 +38,8 @@ def write(results: Path, plan: Plan) -> Path:
 def read(path: Path) -> Plan:
     content = read_json(path)
     try:
-        runs, shared = ([Run.restore(run) for run in content[part]] for part in ("runs", "shared"))
+        runs = [Run.restore(run) for run in content["runs"]]
+        shared = [Run.restore(run) for run in content["shared"]]
         return Plan(content["name"], runs, shared)
     except (KeyError, TypeError) as error:
         raise DamagedFileError(f"{path} is damaged: {error}") from None
@@ -51,6 +53,9 @@ def planned(results: Path) -> Plan:
         plan = read(path)
         shared |= {run.id: run for run in plan.shared}
         for run in plan.runs:
-            earlier = runs.get(run.id)
-            runs[run.id] = replace(run, tables=list(dict.fromkeys(earlier.tables + run.tables))) if earlier else run
+            if run.id in runs:
+                tables = dict.fromkeys(runs[run.id].tables + run.tables)
+                runs[run.id] = replace(run, tables=list(tables))
+            else:
+                runs[run.id] = run
     return Plan(results.name, list(runs.values()), list(shared.values()))

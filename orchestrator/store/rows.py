@@ -46,7 +46,7 @@ UPDATE_COLUMNS = pa.schema(
 
 
 def check_own_columns(names: Iterable[str], has_features: bool) -> None:
-    """A defense that takes the features itself gives them among its columns."""
+    """Refuse a defense's column that has a fixed one's name. One that takes the features itself may give those."""
     for name in names:
         if name.lower() in UPDATE_COLUMNS.names and not (has_features and name in FEATURES):
             raise ValueError(f"a defense's own column cannot be called {name!r}")
@@ -60,14 +60,14 @@ def _own_column(name: str, values: Sequence[Any]) -> pa.Array:
 
 
 def update_table(columns: Mapping[str, Sequence[Any]]) -> pa.Table:
-    """A fixed column that is not given is null."""
+    """The fixed columns, null where they are not given, and then the defense's own."""
     nulls = [None] * len(columns["client"])
     fixed = {field.name: pa.array(columns.get(field.name, nulls), field.type) for field in UPDATE_COLUMNS}
     return pa.table(fixed | {name: _own_column(name, values) for name, values in columns.items() if name not in fixed})
 
 
 def to_parquet(table: pa.Table) -> bytes:
-    """With its format version, and checksums that show damage to any page."""
+    """The table as a file, with its format version, and checksums that show damage to any page."""
     sink = pa.BufferOutputStream()
     repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
     table = table.replace_schema_metadata({FORMAT_KEY: str(FORMAT)})
