@@ -6,6 +6,7 @@ random numbers, which is the worst case for compression. 10,000 runs need 15 GB 
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -30,14 +31,18 @@ _DRIVERS = pa.array([f"{first}+{second}" for first in BANK for second in BANK])
 
 
 def planned(count: int) -> list[Run]:
-    """In another process: Linux counts this one's memory in each child's peak, and planning loads torch."""
+    """That many runs, planned in another process.
+
+    Linux counts this one's memory in each child's peak, and planning loads torch.
+    """
 
     def plan(seeds: int) -> list[Run]:
         sets = ["--set", f"rounds={ROUND_COUNT}", "--set", f"seed={list(range(seeds))}"]
         printed = subprocess.run([*COMMAND, "plan", "paper", "--json", *sets], stdout=subprocess.PIPE, check=True)
         return [Run(**run) for run in json.loads(printed.stdout)["runs"]]
 
-    return sorted(plan(-(-count // len(plan(1)))), key=lambda run: run.config["seed"])[:count]
+    seeds = math.ceil(count / len(plan(1)))
+    return sorted(plan(seeds), key=lambda run: run.config["seed"])[:count]
 
 
 def _rounds(run: Run, rng: np.random.Generator) -> pa.Table:
@@ -45,9 +50,11 @@ def _rounds(run: Run, rng: np.random.Generator) -> pa.Table:
     suspicious = (rng.random(count) < 0.3).tolist()
     columns = {field.name: rng.random(count) for field in rows.ROUND_COLUMNS} | {
         "run_id": [run.id] * count,
+        "asr_floor": [None] * count,
+        "kernels": ["lanes"] * count,
         "round": np.arange(count),
         "policy": ["median" if flag else "mean" for flag in suspicious],
-        "events": [["bisection"] * flag for flag in suspicious],
+        "events": [["bisection"] if flag else [] for flag in suspicious],
         "weights_hash": [f"{number:016x}" for number in rng.integers(2**63, size=count).tolist()],
     }
     return pa.table(columns, rows.ROUND_COLUMNS)
@@ -61,6 +68,7 @@ def _updates(run: Run, rng: np.random.Generator) -> pa.Table:
         "run_id": pa.repeat(run.id, count),
         "round": np.repeat(np.arange(1, ROUND_COUNT + 1), PER_ROUND),
         "client": clients,
+        "alias": pa.nulls(count, pa.int64()),
         "samples": rng.integers(50, 900, 100)[clients],
         "malicious": seats < run.config["budget"],
         "accepted": accepted,
@@ -80,7 +88,8 @@ def fill(results: Path, runs: list[Run]) -> None:
     manifest.write(results, Plan("benchmark", runs, []))
     rng = np.random.default_rng(0)
     for run in runs:
-        (folder := RunFolder.of(run, results).path).mkdir(parents=True)
+        folder = RunFolder.of(run, results).path
+        folder.mkdir(parents=True)
         contents = {
             CONFIG: versioned_json(vars(run) | {"fingerprint": "0" * 16, "environments": [{"cpu": "none"}]}),
             ROUNDS: rows.to_parquet(_rounds(run, rng)),
@@ -88,9 +97,11 @@ def fill(results: Path, runs: list[Run]) -> None:
         }
         files = {}
         for name, content in contents.items():
-            (path := folder / name).write_bytes(content)
+            path = folder / name
+            path.write_bytes(content)
             files[name] = [len(content), path.stat().st_mtime_ns, file_digest(path)]
-        (folder / STATE).write_bytes(versioned_json(asdict(Record("done", ROUND_COUNT, files=files))))
+        record = Record(state="done", round=ROUND_COUNT, files=files, examined=True)
+        (folder / STATE).write_bytes(versioned_json(asdict(record)))
 
 
 def measure(title: str, *arguments: str | Path) -> None:
@@ -115,6 +126,7 @@ def main() -> None:
         fill(results, runs)
         os.sync()
         print(f"{'':<44}{'wall s':>8}{'CPU s':>8}{'peak GB':>9}")
+        measure("status", "status", results)
         measure("merge", "merge", results, "--out", merged)
         for name in NAMED:
             measure(f"tables --table {name}", "tables", merged, "--table", name)

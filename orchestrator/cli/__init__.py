@@ -7,6 +7,7 @@ import typer
 
 from fl.errors import InputError
 from orchestrator.cli import analysis, check, cluster, data, doctor, logs, planning, replay, run, status
+from orchestrator.cli.common import tolerate_any_encoding
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
@@ -35,6 +36,7 @@ app.add_typer(data.app, name="data")
 
 def main() -> None:
     """Exit status: 0 done, 1 a run failed, 2 bad input, 128 + N after signal N."""
+    tolerate_any_encoding()
     try:
         app(prog_name="fedmast")
     except (InputError, OSError) as error:

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fl.errors import InputError, match
-from orchestrator.cli.common import DEFAULT_OUT, Adds, AsJson, Results, Sets, console, print_json
+from fl.errors import InputError
+from orchestrator.analysis.characters import printable
+from orchestrator.cli.common import DEFAULT_OUT, Adds, AsJson, Results, Sets, console, plan_grid, print_json
 
 if TYPE_CHECKING:
-    from orchestrator.analysis.results.entry import Entry
-    from orchestrator.analysis.tables.model import Table
-    from orchestrator.analysis.tables.pivot import Request
+    from grids.run import Plan
+    from orchestrator.analysis.results.found import FoundRun
+    from orchestrator.analysis.tables.request import Request
 
 app = typer.Typer()
 
@@ -44,69 +45,40 @@ Published = Annotated[bool, typer.Option("--published", help="Put the paper's fi
 
 
 def _names(values: Iterable[str] | None) -> list[str]:
+    """The names in an option that may be repeated, and may have commas."""
     return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
 
 
-def _gather(folders: list[Path] | None) -> list["Entry"]:
+def _gather(folders: list[Path] | None) -> list["FoundRun"]:
     from orchestrator.analysis.results.catalog import gather
 
     gc.set_threshold(100_000)  # at the default, collecting among 10,000 runs' settings takes a fifth of a table's time
     return gather(folders or [DEFAULT_OUT])
 
 
-def _warn_of_unfinished(entries: Sequence["Entry"]) -> None:
-    from orchestrator.analysis.tables.caveats import unfinished
-    from orchestrator.analysis.tables.formats.text import printable
+def _warn_of_uncounted(runs: Sequence["FoundRun"]) -> None:
+    from orchestrator.analysis.tables.notes import on_uncounted
 
-    for line in unfinished(entries):
+    for line in on_uncounted(runs):
         console(stderr=True).print(printable(line), soft_wrap=True)
 
 
-def _request(
-    folders: list[Path] | None,
-    grid: tuple[str | None, list[str] | None, list[str] | None],
-    where: list[str] | None,
-    window: str | None,
-    published: bool,
-) -> "Request":
-    from orchestrator.analysis.tables import choosing
-    from orchestrator.analysis.tables.pivot import Request
-    from orchestrator.analysis.tables.queries import Study
-    from orchestrator.analysis.tables.statistics import Window
-
-    source, sets, adds = grid
-    if (sets or adds) and not source:
+def _plan(grid: str | None, sets: list[str] | None, adds: list[str] | None) -> "Plan | None":
+    if grid:
+        return plan_grid(grid, sets or (), adds or ())
+    if sets or adds:
         raise InputError("--set and --add change the grid that --grid names; to pick runs by a setting, use --where")
-    rounds = Window.parse(window) if window is not None else None
-    found = entries = _gather(folders)
-    if source:
-        from grids.planning import plan
-
-        entries = choosing.of_plan(found, plan(source, sets or (), adds or ()))
-    entries = choosing.where(entries, where or ())
-    if rounds and rounds.span and rounds.span[0] > (longest := max(e.run.config["rounds"] for e in entries)):
-        raise InputError(f"--window {window} begins after the longest run's last round, which is {longest}")
-    # FedAvg's runs serve as the reference even where they are not shown.
-    return Request(Study(list({entry.id: entry for entry in (*found, *entries)}.values())), entries, rounds, published)
+    return None
 
 
-def _custom(request: "Request", names: list[str], rows: list[str], cols: list[str], metrics: list[str]) -> "Table":
-    from orchestrator.analysis.tables import narrowed
-    from orchestrator.analysis.tables.choosing import setting_names
-    from orchestrator.analysis.tables.measures import resolve
-    from orchestrator.analysis.tables.named import MAIN, NAMED
-    from orchestrator.analysis.tables.pivot import Design, pivot
+def _request(
+    folders: list[Path] | None, *, plan: "Plan | None", where: list[str] | None, window: str | None, published: bool
+) -> "Request":
+    from orchestrator.analysis.study.windows import Window
+    from orchestrator.analysis.tables.request import Request
 
-    if len(names) > 1:
-        raise InputError("--rows, --cols and --metric make one table: give at most one --table, to choose its runs")
-    if names:
-        request = narrowed(request, match(names[0], NAMED, "table"))
-    rows, cols = (list(dict.fromkeys(setting_names(keys, request.entries))) for keys in (rows, cols))
-    if both := [key for key in rows if key in cols]:
-        raise InputError(f"{both[0]} is in both --rows and --cols")
-    measures = list(dict.fromkeys(resolve(name, request.entries) for name in metrics or ["asr"] * bool(cols)))
-    rows = rows or [key for key in MAIN.rows if key not in cols]
-    return pivot(request, Design("custom", f"By {', '.join(rows + cols)}", measures or MAIN.measures, rows, cols))
+    rounds = None if window is None else Window.parse(window)
+    return Request.of(_gather(folders), plan=plan, where=where or (), window=rounds, published=published)
 
 
 @app.command()
@@ -117,11 +89,11 @@ def merge(
     """Write one runs, rounds and updates Parquet file from many result folders."""
     from orchestrator.analysis.results import merging
 
-    entries = _gather(folders)
-    merging.check_nothing_is_lost(entries, out)
-    merging.merge(entries, out)
-    _warn_of_unfinished(entries)
-    print(f"Merged {len(entries):,} runs into {out}")
+    runs = _gather(folders)
+    with merging.turn_to_merge(out):
+        merging.replace_merge(runs, out)
+    _warn_of_uncounted(runs)
+    print(f"Merged {len(runs):,} runs into {out}")
 
 
 @app.command()
@@ -147,25 +119,29 @@ def tables(
     adds: Adds = None,
 ) -> None:
     """Print the paper's tables, or any other."""
-    from orchestrator.analysis.tables import named_tables, writing
+    from orchestrator.analysis.tables import writing
+    from orchestrator.analysis.tables.custom import custom_table
     from orchestrator.analysis.tables.formats import terminal
+    from orchestrator.analysis.tables.named import named_tables
 
     if out and format == Format.rich:
         raise InputError("--format rich is for the terminal: with --out choose markdown, latex or csv")
-    request = _request(folders, (grid, sets, adds), where, window, published)
+    request = _request(folders, plan=_plan(grid, sets, adds), where=where, window=window, published=published)
     if rows or cols or metric:
-        made = [_custom(request, *map(_names, (table, rows, cols, metric)))]
+        made = custom_table(request, tables=_names(table), rows=_names(rows), cols=_names(cols), metrics=_names(metric))
     else:
         made = named_tables(request, _names(table))
-    if not out and format in (None, Format.rich):
+
+    if out:
+        files = writing.write(made, out, formats=[format] if format else writing.FORMATS)
+        _warn_of_uncounted(request.runs)
+        print(f"Wrote {len(files)} files in {out}")
+    elif format is None or format == Format.rich:
         for each in made:
             terminal.show(each, console())
-        return
-    _warn_of_unfinished(request.entries)
-    if out:
-        print(f"Wrote {len(writing.write(made, out, [format] if format else writing.FORMATS))} files in {out}")
     else:
-        print(writing.FORMATS[str(format)][1](made), end="")
+        _warn_of_uncounted(request.runs)
+        print(writing.FORMATS[format].render(made), end="")
 
 
 @app.command()
@@ -183,15 +159,19 @@ def report(
     adds: Adds = None,
 ) -> None:
     """Write one HTML page with the tables and figures, and each figure as a PDF."""
-    request = _request(folders, (grid, sets, adds), where, window, published)
+    request = _request(folders, plan=_plan(grid, sets, adds), where=where, window=window, published=published)
 
-    from orchestrator.analysis.report.explain import find_run
+    from orchestrator.analysis.report.account import find_run
     from orchestrator.analysis.report.page import write_report
 
-    mapped = [find_run(request.entries, start) for start in _names(run)]
-    command = shlex.join(["fedmast", *sys.argv[1:]])
-    page, *figures = write_report(request, mapped, command, out or (folders or [DEFAULT_OUT])[0] / "report")
-    _warn_of_unfinished(request.entries)
+    first_folder = folders[0] if folders else DEFAULT_OUT
+    page, *figures = write_report(
+        request,
+        mapped=[find_run(request.runs, start) for start in _names(run)],
+        command=shlex.join(["fedmast", *sys.argv[1:]]),
+        out=out or first_folder / "report",
+    )
+    _warn_of_uncounted(request.runs)
     print(f"Wrote {page}, and beside it {len(figures)} figures as PDF")
 
 
@@ -203,11 +183,14 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show why each client of a round was accepted or rejected."""
-    from orchestrator.analysis.report import explain
+    from grids.titles import titles
+    from orchestrator.analysis.report.account import find_run, round_account
+    from orchestrator.analysis.report.explain import show
 
-    entry = explain.find_run(_gather([results]), run)
-    told = explain.account(entry, round)
+    runs = _gather([results])
+    found = find_run(runs, run)
+    account = round_account(found, round)
     if as_json:
-        print_json(told)
+        print_json(account)
     else:
-        explain.show(entry, told, console())
+        show(found, titles(each.planned for each in runs)[found.id], account, console())

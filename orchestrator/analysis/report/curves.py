@@ -1,83 +1,98 @@
 """ASR and MTA by round."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from orchestrator.analysis.report.style import WIDTH, Pens, Picture, canvas, label, percent_axis, picture
-from orchestrator.analysis.tables import caveats
-from orchestrator.analysis.tables.layout import Group, arrange
-from orchestrator.analysis.tables.model import FAILED_MARK
-from orchestrator.analysis.tables.pivot import Request
-from orchestrator.analysis.tables.queries import Study
-from orchestrator.store.folder import ROUNDS
+from orchestrator.analysis.report.style import WIDTH, Pages, Pens, Picture, canvas, label, percent_axis, picture
+from orchestrator.analysis.results.found import FoundRun
+from orchestrator.analysis.study.groups import SeedGroup
+from orchestrator.analysis.tables import notes
+from orchestrator.analysis.tables.comparison import Comparison
+from orchestrator.analysis.tables.model import marked
+from orchestrator.analysis.tables.request import Request
 
-PANELS, MOST_FIGURES = 12, 4
 _MEASURES = {"asr": "Attack success rate", "mta": "Main-task accuracy"}
-
-
-def _series(study: Study, groups: Sequence[Group]) -> dict[str, np.ndarray]:
-    """For each finished run, `[measures, rounds + 1]` in percent."""
-    spans = {entry: (0, entry.round) for group in groups for entry in group.finished}
-    lists = ", ".join(f"list({name} ORDER BY round)" for name in _MEASURES)
-    rows = study.rows(spans, ROUNDS, _MEASURES, f"SELECT run, {lists} FROM rows GROUP BY run")
-    return {study.entries[number].id: 100 * np.array(values, float) for number, *values in rows}
-
-
-def _draw(axes: Axes, seeds: np.ndarray, pen: dict, offset: float) -> None:
-    rounds = np.arange(seeds.shape[1])
-    step = max(1, len(rounds) // 6)
-    # Staggered markers tell apart lines that lie on one another.
-    axes.plot(rounds, seeds.mean(0), markevery=(int(offset * step), step), **pen)
-    if len(seeds) > 1:
-        axes.fill_between(rounds, seeds.min(0), seeds.max(0), color=pen["color"], alpha=0.18, linewidth=0)
-
-
-def _mark_attack(axes: Axes, group: Group) -> None:
-    entry = group.entries[0]
-    if entry.attacked:
-        first, last = entry.attack_window
-        for round in [first] + [last] * (last < entry.run.config["rounds"]):
-            axes.axvline(round, color="0.35", linewidth=0.8, linestyle=":", zorder=0)
+Panels = dict[str, list[SeedGroup]]
+"""By what the defenses met, their groups."""
 
 
 def curves(request: Request, pens: Pens) -> Iterator[Picture]:
-    layout = arrange(request.entries, ["attack", "defense"])
-    failing, _ = caveats.against_fedavg(request.study, layout.groups)
-    panels = defaultdict(list)
-    for group in layout.groups:
-        if group.finished:
-            panels[layout.condition(group)].append(group)
-    pages = [list(panels.items())[at : at + PANELS] for at in range(0, len(panels), PANELS)]
-    for number, page in enumerate(pages[:MOST_FIGURES], 1):
-        groups = [group for _, members in page for group in members]
-        series = _series(request.study, groups)
-        columns = min(3, len(page)) if len(page) != 4 else 2
-        rows = -(-len(page) // columns)
-        caption = "by round. A dotted vertical line marks the attack's first round, and its last if it stops early."
-        if any(len(group.finished) > 1 for group in groups):
-            caption += " Lines are means over seeds; bands reach from the lowest seed to the highest."
-        if len(pages) > MOST_FIGURES:
-            caption += f" Only {PANELS * MOST_FIGURES} of {len(panels)} settings are drawn: choose with --where."
-        caption = " ".join([caption, *caveats.for_figure(layout, bool(failing.intersection(groups)))])
+    """For each measure, a panel for each attack with a line for each defense."""
+    comparison = Comparison.of(request)
+    all_panels: Panels = defaultdict(list)
+    for group in comparison.groups:
+        if group.counted:
+            all_panels[comparison.arrangement.condition(group)].append(group)
 
-        for position, (name, title) in enumerate(_MEASURES.items()):
-            figure = canvas(0.3 + 1.7 * rows, WIDTH if columns > 1 else WIDTH / 2)
-            grid = figure.subplots(rows, columns, sharey=name == "asr", squeeze=False).ravel()
-            for axes, (condition, members) in zip(grid, page, strict=False):
-                for place, group in enumerate(members):
-                    seeds = np.array([series[entry.id][position] for entry in group.finished])
-                    _draw(axes, seeds, pens(layout.defense(group)), place / len(members))
-                _mark_attack(axes, members[0])
-                axes.set_title(label(condition + f" {FAILED_MARK}" * (members[0] in failing)))
-                axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-                percent_axis(axes, 100 if name == "asr" else 5)
-            for unused in grid[len(page) :]:
-                unused.remove()
-            figure.supxlabel("Round")
-            figure.supylabel(f"{name.upper()} (%)")
-            pens.legend(figure, {layout.defense(group): layout.defense(group) for group in groups})
-            yield picture(figure, f"{name}-by-round{f'-{number}' * (number > 1)}", f"{title} {caption}")
+    pages = Pages(list(all_panels))
+    for suffix, conditions in pages:
+        panels = {condition: all_panels[condition] for condition in conditions}
+        groups = [group for members in panels.values() for group in members]
+        series = request.study.series([run for group in groups for run in group.counted], list(_MEASURES))
+        caption = " ".join([*_explanation(groups), *pages.note, *notes.for_figure(comparison, groups)])
+        for name, title in _MEASURES.items():
+            percent = {run_id: 100 * columns[name] for run_id, columns in series.items()}
+            figure = _figure(comparison, panels, measure=name, percent=percent, pens=pens)
+            yield picture(figure, f"{name}-by-round{suffix}", f"{title} by round. {caption}")
+
+
+def _explanation(groups: Sequence[SeedGroup]) -> list[str]:
+    sentences = ["A dotted vertical line marks the attack's first round, and its last if it stops early."]
+    if any(len(group.counted) > 1 for group in groups):
+        sentences.append("Lines are means over seeds; bands reach from the lowest seed to the highest.")
+    if any(group.settings.get("evaluate_every", 1) > 1 for group in groups):
+        sentences.append("Lines join the rounds that were evaluated.")
+    return sentences
+
+
+def _figure(
+    comparison: Comparison, panels: Panels, *, measure: str, percent: dict[str, np.ndarray], pens: Pens
+) -> Figure:
+    """`percent` has each run's value in each round, by id."""
+    columns = 2 if len(panels) == 4 else min(3, len(panels))
+    rows = math.ceil(len(panels) / columns)
+    figure = canvas(height=0.3 + 1.7 * rows, width=WIDTH if columns > 1 else WIDTH / 2)
+    grid = figure.subplots(rows, columns, sharey=measure == "asr", squeeze=False).ravel()
+    defenses = {}
+    for axes, (condition, groups) in zip(grid, panels.items(), strict=False):
+        for place, group in enumerate(groups):
+            defense = comparison.arrangement.defense(group)
+            defenses[defense] = defense
+            seeds = np.array([percent[run.id] for run in group.counted])
+            _draw(axes, seeds, pens(defense), offset=place / len(groups))
+        _mark_attack(axes, groups[0].runs[0])
+        axes.set_title(label(marked(condition, comparison.potency.fails(groups[0]))))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        percent_axis(axes, least=100 if measure == "asr" else 5)
+    for unused in grid[len(panels) :]:
+        unused.remove()
+    figure.supxlabel("Round")
+    figure.supylabel(f"{measure.upper()} (%)")
+    pens.legend(figure, defenses)
+    return figure
+
+
+def _draw(axes: Axes, seeds: np.ndarray, pen: dict[str, Any], offset: float) -> None:
+    """`seeds` is `[seeds, rounds]`. `offset`, from 0 to 1, staggers the markers of lines that lie on one another."""
+    (rounds,) = np.nonzero(~np.isnan(seeds).any(axis=0))
+    values = seeds[:, rounds]
+    step = max(1, len(rounds) // 6)
+    axes.plot(rounds, values.mean(0), markevery=(int(offset * step), step), **pen)
+    if len(seeds) > 1:
+        axes.fill_between(rounds, values.min(0), values.max(0), color=pen["color"], alpha=0.18, linewidth=0)
+
+
+def _mark_attack(axes: Axes, run: FoundRun) -> None:
+    if not run.attacked:
+        return
+    first, last = run.attack_window
+    rounds = [first, last] if last < run.config["rounds"] else [first]
+    for round in rounds:
+        axes.axvline(round, color="0.35", linewidth=0.8, linestyle=":", zorder=0)

@@ -1,64 +1,109 @@
 """The map of one run's decisions, by client and round."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from orchestrator.analysis.report.style import BLUE, ORANGE, Picture, canvas, label, picture
-from orchestrator.analysis.results.entry import Entry
-from orchestrator.analysis.tables import caveats
-from orchestrator.analysis.tables.layout import grouped
-from orchestrator.results import read_rows
+from orchestrator.analysis.report.style import BLUE, ORANGE, VERMILION, Picture, canvas, label, picture
+from orchestrator.analysis.results.found import FoundRun
+from orchestrator.analysis.results.scanning import read_rows
+from orchestrator.analysis.tables import notes
 from orchestrator.store.folder import UPDATES
 
 MOST_MAPS = 8
+_MOST_TICKS = 50
 _COLUMNS = ("client", "malicious", "accepted", "selected")
 
 
-def typical_runs(entries: Sequence[Entry]) -> list[Entry]:
-    """For each attack the first finished run, of FedMAST if there is one, else of a defense that picks clients."""
-    chosen: dict[str, Entry] = {}
-    for entry in sorted(entries, key=lambda entry: (not entry.attacked, not entry.has_axes)):
-        if entry.done and entry.run.selective:
-            chosen.setdefault(entry.run.labels["attack"], entry)
+class _Fate(NamedTuple):
+    name: str
+    updates: np.ndarray
+    """Whether each update had it."""
+    colour: str
+    marker: str
+
+
+class _Line(NamedTuple):
+    """A line of the map. They sort with attackers first, so that those form one band."""
+
+    never_attacks: bool
+    client: int
+    repeat: int
+    """Above 0 for the further updates that a client sends in one round, as Sybils."""
+
+
+def typical_runs(runs: Sequence[FoundRun]) -> list[FoundRun]:
+    """For each attack the first run that counts, of FedMAST if there is one, else of a defense that picks clients."""
+    chosen: dict[str, FoundRun] = {}
+    for run in sorted(runs, key=lambda run: (not run.attacked, not run.has_axes)):
+        if run.counts and run.planned.selective:
+            chosen.setdefault(run.settings["attack"], run)
     return list(chosen.values())[:MOST_MAPS]
 
 
-def decision_map(entry: Entry) -> Picture:
-    table = read_rows([entry], UPDATES, _COLUMNS)
+def decision_map(run: FoundRun, title: str) -> Picture:
+    table = read_rows([run], UPDATES, _COLUMNS)
     rounds, clients, malicious, accepted, selected = (table[name].to_numpy() for name in ("round", *_COLUMNS))
-    kinds = {
-        "benign, accepted": (~malicious & accepted, "0.78", "s"),
-        "benign, rejected": (~malicious & ~accepted, ORANGE, "o"),
-        "malicious, kept out": (malicious & ~selected, BLUE, "D"),
-        "malicious, in the model": (malicious & selected, "black", "X"),
-    }
-    # Attackers come first, so that they form one band.
-    attackers = np.unique(clients[malicious])
-    order = np.concatenate([attackers, np.setdiff1d(clients, attackers)])
-    place = {client: row for row, client in enumerate(order.tolist())}
-    rows, height = np.array([place[client] for client in clients.tolist()]), min(6.0, 1.4 + 0.11 * len(order))
-    side = float(np.clip(0.8 * min(450 / entry.round, 72 * (height - 1.1) / len(order)), 1.0, 5.0))
+    own_lines = _line_of_each_update(rounds, clients, malicious)
+    lines = sorted(set(own_lines))
+    places = {line: place for place, line in enumerate(lines)}
+    heights = np.array([places[line] for line in own_lines])
 
-    figure = canvas(height)
+    inches = min(6.0, 1.4 + 0.11 * len(lines))
+    points_for_each = min(450 / run.last_round, 72 * (inches - 1.1) / len(lines))
+    side = float(np.clip(0.8 * points_for_each, 1.0, 5.0))
+    figure = canvas(height=inches)
     axes = figure.subplots()
-    for name, (among, colour, marker) in kinds.items():
-        text = f"{name} ({among.sum():,})"
-        axes.scatter(rounds[among], rows[among], side**2, colour, marker=marker, linewidths=0, label=text)
-    if len(attackers):
-        axes.axhline(len(attackers) - 0.5, color="0.35", linewidth=0.5)
-        axes.axvline(entry.attack_window[0] - 0.5, color="0.35", linewidth=0.8, linestyle=":")
-    step = -(-len(order) // 50)
-    axes.set_yticks(range(0, len(order), step), list(map(str, order[::step])), fontsize=6)
+    for name, updates, colour, marker in _fates(malicious, accepted, selected):
+        text = f"{name} ({updates.sum():,})"
+        axes.scatter(rounds[updates], heights[updates], s=side**2, c=colour, marker=marker, linewidths=0, label=text)
+    if malicious.any():
+        axes.axhline(sum(not line.never_attacks for line in lines) - 0.5, color="0.35", linewidth=0.5)
+        axes.axvline(run.attack_window[0] - 0.5, color="0.35", linewidth=0.8, linestyle=":")
+    step = math.ceil(len(lines) / _MOST_TICKS)
+    axes.set_yticks(range(0, len(lines), step), [str(line.client) for line in lines[::step]], fontsize=6)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-    axes.set(xlabel="Round", ylabel="Client", xlim=(0, entry.round + 1), ylim=(len(order), -1))
-    axes.set_title(label(entry.run.title, 100))
+    axes.set(xlabel="Round", ylabel="Client", xlim=(0, run.last_round + 1), ylim=(len(lines), -1))
+    axes.set_title(label(title, 100))
     figure.legend(loc="outside lower center", ncols=2, markerscale=5 / side, handletextpad=0.2)
+    return picture(figure, f"decisions-{run.id}", _caption(run, lines))
 
-    caption = [f"Decisions in run {entry.id} on {entry.run.config['dataset']}, with the count of each kind."]
-    if len(attackers):
-        caption.append("The clients above the line attack at some time; the dotted line is where the attack starts.")
-    if not entry.done:
-        caption.append(f"The run is unfinished: {entry.state} after round {entry.round}.")
-    return picture(figure, f"decisions-{entry.id}", " ".join(caption + caveats.about_data(grouped([entry]))))
+
+def _line_of_each_update(rounds: np.ndarray, clients: np.ndarray, malicious: np.ndarray) -> list[_Line]:
+    attackers = set(clients[malicious].tolist())
+    sent = Counter[tuple[int, int]]()
+    lines = []
+    for round, client in zip(rounds.tolist(), clients.tolist(), strict=True):
+        lines.append(_Line(never_attacks=client not in attackers, client=client, repeat=sent[round, client]))
+        sent[round, client] += 1
+    return lines
+
+
+def _fates(malicious: np.ndarray, accepted: np.ndarray, selected: np.ndarray) -> list[_Fate]:
+    fates = [
+        _Fate("benign, accepted", ~malicious & accepted, colour="0.78", marker="s"),
+        _Fate("benign, rejected", ~malicious & ~accepted, colour=ORANGE, marker="o"),
+        _Fate("malicious, rejected", malicious & ~accepted, colour=BLUE, marker="D"),
+        _Fate("malicious, in the model", malicious & selected, colour="black", marker="X"),
+    ]
+    unused = malicious & accepted & ~selected
+    if unused.any():
+        fates.append(_Fate("malicious, accepted, but the model was kept", unused, colour=VERMILION, marker="P"))
+    return fates
+
+
+def _caption(run: FoundRun, lines: Sequence[_Line]) -> str:
+    sentences = [f"Decisions in run {run.id} on {run.config['dataset']}, with the count of each kind."]
+    if not lines[0].never_attacks:
+        sentences.append("The clients above the line attack at some time; the dotted line is where the attack starts.")
+    if any(line.repeat for line in lines):
+        sentences.append("A client that sends several updates in a round, under different ids, has a row for each.")
+    if not run.done:
+        sentences.append(f"The run is unfinished: {run.state} after round {run.last_round}.")
+    if run.diverged is not None:
+        sentences.append(f"The run diverged in round {run.diverged}.")
+    return " ".join(sentences + notes.on_data([run]))

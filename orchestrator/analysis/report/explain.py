@@ -1,24 +1,18 @@
-"""Why each client of one round was accepted or rejected."""
+"""Why each client of one round was accepted or rejected, as a table and in words."""
 
 import json
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import pyarrow.compute as pc
 from rich.console import Console
 
-from fedmast.columns import AXES
-from fl.errors import InputError
-from orchestrator.analysis.results.entry import Entry
+from orchestrator.analysis.characters import printable
+from orchestrator.analysis.report.account import AxisAccount, ClientAccount, RoundAccount
+from orchestrator.analysis.results.found import FoundRun
 from orchestrator.analysis.tables.formats import terminal
-from orchestrator.analysis.tables.formats.text import printable
 from orchestrator.analysis.tables.model import Cell, Row, Table
-from orchestrator.results import read_rows
-from orchestrator.store.folder import ROUNDS, UPDATES
-from orchestrator.store.rows import UPDATE_COLUMNS
 
-Account = dict[str, Any]
 _REASONS = {
     "strong": "all three voting axes are above their thresholds, and one is above twice its own",
     "flagged": "at least two of the three voting axes are above their thresholds",
@@ -41,142 +35,133 @@ _POLICIES = {
     "trimmed-mean": "the model moved by a trimmed mean of the accepted updates",
     "keep": "the model stayed as it was, and no update went into it",
 }
-_AXIS_COLUMNS = {f"{prefix}_{axis}" for prefix in ("d", "t", "by") for axis in AXES}
 
 
-def find_run(entries: Sequence[Entry], start: str) -> Entry:
-    """By its id, or as much of the id as tells it apart. It must have rows."""
-    found = [entry for entry in entries if entry.id.startswith(start.strip().lower())]
-    if len(found) != 1:
-        listed = "; ".join(f"{entry.id} ({printable(entry.run.title)})" for entry in (found or entries)[:4])
-        problem = f"{len(found)} runs' ids begin" if found else "no run's id begins"
-        raise InputError(f"{problem} with {start!r}; `fedmast status` lists them, such as {listed}")
-    if not (entry := found[0]).round:
-        raise InputError(
-            f"run {entry.id} has no rounds to show: it is {entry.state}"
-            + f" ({printable(entry.cause or '')})" * bool(entry.cause)
-        )
-    return entry
+def show(run: FoundRun, title: str, account: RoundAccount, console: Console) -> None:
+    terminal.show(_table(run, title, account), console)
+    for line in _story(run, account):
+        console.print(printable(line))
 
 
-def _plain(value: Any) -> Any:
-    """JSON has neither NaN nor infinity."""
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _client(row: dict[str, Any], has_axes: bool) -> Account:
-    axes = {
-        axis: {
-            "value": _plain(row[f"d_{axis}"]),
-            "threshold": _plain(row[f"t_{axis}"]),
-            "above": float(row[f"d_{axis}"]) > float(row[f"t_{axis}"]),
-            "features": row[f"by_{axis}"].split("+") if row.get(f"by_{axis}") else [],
-        }
-        for axis in AXES
-        if has_axes and isinstance(row.get(f"d_{axis}"), float) and isinstance(row.get(f"t_{axis}"), float)
-    }
-    own = [name for name in row if name not in UPDATE_COLUMNS.names and not (axes and name in _AXIS_COLUMNS)]
-    return {name: row[name] for name in ("client", "samples", "malicious", "accepted", "selected", "reason")} | {
-        "axes": axes,
-        "columns": {name: _plain(row[name]) for name in own if row[name] is not None},
-        "notes": json.loads(row["notes"] or "null", parse_constant=lambda _: None),
-    }
-
-
-def account(entry: Entry, round: int) -> Account:
-    """As plain JSON data. A threshold of None is infinite: nobody can be above it."""
-    if not 1 <= round <= entry.round:
-        raise InputError(f"run {entry.id} has no decisions in round {round}: it has rounds 1 to {entry.round}")
-    (summary,), updates = (
-        read_rows([entry], name).filter(pc.field("round") == round).to_pylist() for name in (ROUNDS, UPDATES)
-    )
-    return {
-        "run": entry.id,
-        **{name: _plain(summary[name]) for name in ("round", "policy", "events", "mta", "asr")},
-        "clients": [_client(row, entry.has_axes) for row in updates],
-    }
-
-
-def _cell(value: Any) -> Cell:
-    return Cell(value, digits=None) if isinstance(value, float) else Cell(remark="" if value is None else str(value))
-
-
-def _figure(value: float | None) -> str:
-    return "inf" if value is None else Cell(value, digits=2 if abs(value) < 100 else None).text
-
-
-def _decision(client: Account) -> str:
-    return "accepted" if client["accepted"] else "rejected"
-
-
-def _table(entry: Entry, told: Account) -> Table:
-    clients = told["clients"]
-    axes: dict[str, Account] = next((client["axes"] for client in clients if client["axes"]), {})
-    own = list(
-        dict.fromkeys(name for client in clients for name in client["columns"] if not (axes and name == "score"))
-    )
-    rows = [
-        Row(
-            [f"{client['client']}{' M' * client['malicious']}", _decision(client)],
-            [
-                *(
-                    _cell(mine and _figure(mine["value"]) + ("*" if mine["above"] else " "))
-                    for mine in map(client["axes"].get, axes)
-                ),
-                *(_cell(client["columns"].get(name)) for name in own),
-                *[Cell(client["samples"], digits=0)] * (not axes),
-            ],
-        )
-        for client in clients
-    ]
-    if axes:
-        limits = [_cell(f"{_figure(axis['threshold'])} ") for axis in axes.values()]
-        rows.append(Row(["", "threshold"], limits + [Cell() for _ in own]))
-    measures = ", ".join(f"{name.upper()} {told[name]:.2%}" for name in ("mta", "asr") if told[name] is not None)
+def _table(run: FoundRun, title: str, account: RoundAccount) -> Table:
+    """A row for each update: its value on each axis if it has axes, and the defense's own columns."""
+    clients = account["clients"]
+    axes: dict[str, AxisAccount] = next((client["axes"] for client in clients if client["axes"]), {})
+    own = list(dict.fromkeys(name for client in clients for name in client["columns"]))
+    if axes and "score" in own:
+        own.remove("score")  # it is the largest of the axes
+    columns = [*axes, *own]
+    rows = [_row(client, list(axes), own) for client in clients]
     notes = ["M: malicious, which the defense does not know."]
+    if any(client["alias"] is not None for client in clients):
+        notes.append("The number after `as` is the id that the defense saw.")
+
     if axes:
+        thresholds = [Cell(remark=f"{_number(axis['threshold'])} ") for axis in axes.values()]
+        rows.append(Row(keys=["", "threshold"], cells=thresholds + [Cell() for _ in own]))
         notes.append("*: above its threshold. Round, squeeze and hist vote; spectral rejects on its own.")
         if all(axis["threshold"] is None for axis in axes.values()):
             notes.append("Nobody was scored: this is a warm-up round, or there was nothing to compare.")
-    columns = [*axes, *own, *["samples"] * (not axes)]
-    caption = f"Round {told['round']} of {entry.run.config['rounds']}. After it: {measures}."
-    return Table(entry.id, entry.run.title, caption, ["client", "decision"], columns, rows, notes)
+    else:
+        columns.append("samples")
+        for row, client in zip(rows, clients, strict=True):
+            row.cells.append(Cell(value=client["samples"], digits=0))
+    return Table(
+        name=run.id,
+        title=title,
+        caption=_caption(run, account),
+        keys=["client", "decision"],
+        columns=columns,
+        rows=rows,
+        notes=notes,
+    )
+
+
+def _caption(run: FoundRun, account: RoundAccount) -> str:
+    sentences = [f"Round {account['round']} of {run.config['rounds']}."]
+    measures = {"MTA": account["mta"], "ASR": account["asr"]}
+    known = [f"{name} {value:.2%}" for name, value in measures.items() if value is not None]
+    sentences.append(f"After it: {', '.join(known)}." if known else "The model was not evaluated after it.")
+    if run.diverged is not None:
+        sentences.append(f"The run diverged in round {run.diverged}.")
+    return " ".join(sentences)
+
+
+def _row(client: ClientAccount, axes: Sequence[str], own: Sequence[str]) -> Row:
+    name = f"{_name(client)} M" if client["malicious"] else _name(client)
+    cells = [_axis_cell(client["axes"].get(axis)) for axis in axes]
+    cells += [_own_cell(client["columns"].get(column)) for column in own]
+    return Row(keys=[name, _decision(client)], cells=cells)
+
+
+def _axis_cell(axis: AxisAccount | None) -> Cell:
+    if axis is None:
+        return Cell()
+    return Cell(remark=_number(axis["value"]) + ("*" if axis["above"] else " "))
+
+
+def _own_cell(value: Any) -> Cell:
+    if isinstance(value, float):
+        return Cell(value=value, digits=None)
+    return Cell(remark="" if value is None else str(value))
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "inf"
+    return Cell(value=value, digits=2 if abs(value) < 100 else None).text
+
+
+def _name(client: ClientAccount) -> str:
+    """The true client, and its alias: Sybils are all one client."""
+    if client["alias"] is None:
+        return str(client["client"])
+    return f"{client['client']} as {client['alias']}"
+
+
+def _decision(client: ClientAccount) -> str:
+    return "accepted" if client["accepted"] else "rejected"
 
 
 def _glossed(name: str, meanings: dict[str, str], applies: bool) -> str:
+    """The name with its meaning, if that `applies`: another defense may use FedMAST's words for something else."""
     return f"{name}: {meanings[name]}" if applies and name in meanings else name
 
 
-def _client_story(client: Account, has_axes: bool) -> Iterator[str]:
+def _story(run: FoundRun, account: RoundAccount) -> Iterator[str]:
+    policy = account["policy"]
+    yield f"Policy {_glossed(policy, _POLICIES, applies=run.has_axes or policy == 'keep')}."
+    for event in account["events"]:
+        yield f"Event {_glossed(event, _EVENTS, applies=run.has_axes)}."
+    if not account["events"]:
+        yield "No event."
+    for client in account["clients"]:
+        yield from _client_story(client, run.has_axes)
+
+
+def _telling_axes(axes: dict[str, AxisAccount]) -> list[str]:
     """The axes above their thresholds or, if there are none, the one made of features that comes nearest."""
-    axes = client["axes"]
-    nearness = {
-        name: (axis["value"] or 0) / (axis["threshold"] or math.inf) for name, axis in axes.items() if axis["features"]
-    }
-    telling = [name for name, axis in axes.items() if axis["above"]] or sorted(nearness, key=nearness.__getitem__)[-1:]
+    above = [name for name, axis in axes.items() if axis["above"]]
+    of_features = [name for name, axis in axes.items() if axis["features"]]
+    if above or not of_features:
+        return above
+    return [max(of_features, key=lambda name: (axes[name]["value"] or 0) / (axes[name]["threshold"] or math.inf))]
+
+
+def _client_story(client: ClientAccount, has_axes: bool) -> Iterator[str]:
+    """Nothing if the table has said all that there is."""
+    telling = _telling_axes(client["axes"])
     reason = None if client["reason"] == "rejected" else client["reason"]
     if not (telling or reason or client["notes"]):
         return
-    who = f"{client['client']} ({'malicious' if client['malicious'] else 'benign'}, {client['samples']} samples)"
-    why = f", {_glossed(reason, _REASONS, has_axes)}" if reason else ""
-    yield from ("", f"Client {who} was {_decision(client)}{why}.")
+    role = "malicious" if client["malicious"] else "benign"
+    why = f", {_glossed(reason, _REASONS, applies=has_axes)}" if reason else ""
+    yield ""
+    yield f"Client {_name(client)} ({role}, {client['samples']} samples) was {_decision(client)}{why}."
     for name in telling:
-        axis = axes[name]
-        driving = f", from {' and '.join(axis['features'])}" if axis["features"] else ""
+        axis = client["axes"][name]
         sign = ">" if axis["above"] else "<="
-        yield f"  {name} {_figure(axis['value'])} {sign} {_figure(axis['threshold'])}{driving}"
+        driving = f", from {' and '.join(axis['features'])}" if axis["features"] else ""
+        yield f"  {name} {_number(axis['value'])} {sign} {_number(axis['threshold'])}{driving}"
     if client["notes"]:
         yield f"  The attack noted: {json.dumps(client['notes'], ensure_ascii=False)}"
-
-
-def _story(entry: Entry, told: Account) -> Iterator[str]:
-    yield f"Policy {_glossed(told['policy'], _POLICIES, entry.has_axes or told['policy'] == 'keep')}."
-    yield from [f"Event {_glossed(name, _EVENTS, entry.has_axes)}." for name in told["events"]] or ["No event."]
-    for client in told["clients"]:
-        yield from _client_story(client, entry.has_axes)
-
-
-def show(entry: Entry, told: Account, console: Console) -> None:
-    terminal.show(_table(entry, told), console)
-    for line in _story(entry, told):
-        console.print(printable(line))

@@ -1,6 +1,7 @@
 """How every figure looks. Lines differ in dash and marker as well as colour, and so survive grey print."""
 
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Iterator
@@ -13,11 +14,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from orchestrator.analysis.tables.formats.text import printable
+from orchestrator.analysis.characters import printable
 
-BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, BLACK = COLOURS = (
-    *("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000"),
-)
+BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
+COLOURS = (BLUE, VERMILION, GREEN, ORANGE, "#CC79A7", "#56B4E9", "#000000")
 """Okabe and Ito's palette for colour-blind readers, less its yellow, which is faint on white."""
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _MARKERS = "osD^vPXh"
@@ -48,9 +48,33 @@ class Picture:
     svg: bytes
 
 
+@dataclass(frozen=True)
+class Pages:
+    """The conditions that a kind of figure shows, split over as many figures as they need, up to a limit."""
+
+    conditions: list[str]
+    per_page: int = 12
+    most_pages: int = 4
+
+    def __iter__(self) -> Iterator[tuple[str, list[str]]]:
+        """For each figure, what its file's name ends in, and its conditions."""
+        drawn = self.conditions[: self.per_page * self.most_pages]
+        for number, start in enumerate(range(0, len(drawn), self.per_page), 1):
+            suffix = f"-{number}" if number > 1 else ""
+            yield suffix, drawn[start : start + self.per_page]
+
+    @property
+    def note(self) -> list[str]:
+        """A sentence for the caption, if some are not drawn."""
+        most = self.per_page * self.most_pages
+        if len(self.conditions) <= most:
+            return []
+        return [f"Only {most} of {len(self.conditions)} settings are drawn: choose with --where."]
+
+
 @contextmanager
 def styled() -> Iterator[None]:
-    """Whatever the user's matplotlibrc says."""
+    """Our style for the block, whatever the user's matplotlibrc says."""
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
@@ -65,7 +89,7 @@ def label(text: str, width: int = 34) -> str:
 
 
 def percent_axis(axes: Axes, least: float = 5) -> None:
-    """At least so many points high, lest one test image look like a trend; and hardly beyond 0 and 100."""
+    """Make the axis at least so many points high, lest one image look like a trend, and within about 0 to 100."""
     low, high = axes.get_ylim()
     missing = max(0, least - (high - low)) / 2
     low, high = low - missing, high + missing
@@ -91,7 +115,7 @@ class Pens:
         texts = [label(text, 48) for text in lines.values()]
         longest = max(len(line) for text in texts for line in text.splitlines())
         columns = max(1, min(len(lines), int(figure.get_figwidth() / (0.6 + 0.06 * longest))))
-        figure.set_figheight(figure.get_figheight() + 0.18 * -(-len(lines) // columns))
+        figure.set_figheight(figure.get_figheight() + 0.18 * math.ceil(len(lines) / columns))
         handles = [Line2D([], [], **self(name)) for name in lines]
         legend = figure.legend(handles, ["."] * len(texts), loc="outside upper center", ncols=columns, handlelength=3)
         # Matplotlib would drop a label that begins with an underscore.
@@ -100,9 +124,9 @@ class Pens:
 
 
 def picture(figure: Figure, name: str, caption: str) -> Picture:
-    """Without dates, so that the same results give the same files."""
+    """The figure as PDF and SVG, without dates, so that the same results give the same files."""
     pdf, svg = io.BytesIO(), io.BytesIO()
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     figure.set_layout_engine("none")
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return Picture(name, caption, pdf.getvalue(), svg.getvalue())
+    return Picture(name=name, caption=caption, pdf=pdf.getvalue(), svg=svg.getvalue())

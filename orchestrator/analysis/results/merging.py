@@ -1,8 +1,11 @@
 """Many runs' files as three: `runs`, `rounds` and `updates`."""
 
 import secrets
-from collections.abc import Sequence
-from contextlib import ExitStack
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,10 +13,12 @@ import pyarrow.parquet as pq
 
 from fl.errors import DamagedFileError, InputError
 from fl.files import FORMAT, replacing
-from orchestrator.analysis.results.catalog import read_merged, run_table
-from orchestrator.analysis.results.entry import Entry
-from orchestrator.analysis.results.parquet import MERGE_KEY, RUNS, stacked
+from orchestrator.analysis.results.catalog import each_once
+from orchestrator.analysis.results.found import FoundRun
+from orchestrator.analysis.results.parquet import MERGE_KEY, MERGED_FILES, RUNS, has_merged_files, stacked
+from orchestrator.analysis.results.run_list import read_merged, run_table
 from orchestrator.analysis.results.scanning import batched, pieces, schema_of
+from orchestrator.store.claims import HEARTBEAT, Claim
 from orchestrator.store.folder import ROUNDS, UPDATES
 from orchestrator.store.rows import FORMAT_KEY
 
@@ -21,10 +26,75 @@ GROUP_BYTES = 64 << 20
 """Of a row group in memory. A run is never split between two, which readers rely on."""
 
 
-def _write_rows(entries: Sequence[Entry], name: str, draft: Path, stamp: dict[bytes, str]) -> None:
-    schema = schema_of(entries, name).with_metadata(stamp)
+@contextmanager
+def turn_to_merge(out: Path) -> Iterator[None]:
+    """Wait until nobody else merges into `out`, on any machine, and keep them out for the block."""
+    claim = Claim.take(out)
+    if claim is None:
+        print(f"Waiting for another merge into {out} to end.", file=sys.stderr)
+    while claim is None:
+        time.sleep(0.5)
+        claim = Claim.take(out)
+    ended = threading.Event()
+    threading.Thread(target=_keep_alive, args=(claim, ended), daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        claim.release()
+
+
+def _keep_alive(claim: Claim, ended: threading.Event) -> None:
+    while not ended.wait(HEARTBEAT):
+        claim.beat()
+
+
+def replace_merge(runs: Sequence[FoundRun], out: Path) -> list[Path]:
+    """Merge just these runs into `out`, or refuse if that would lose anything. Returns the three files."""
+    progress = {run.id: (run.done, run.last_round) for run in runs}
+    lost = [run for run in _earlier_merge(out) if (run.done, run.last_round) > progress.get(run.id, (False, 0))]
+    if lost:
+        raise InputError(
+            f"merging would drop rows of {len(lost):,} of the runs in {out}, such as {lost[0].id}: "
+            "name it among the folders to merge, or choose another --out"
+        )
+    return _write(runs, out)
+
+
+def extend_merge(runs: Sequence[FoundRun], out: Path) -> list[Path]:
+    """Merge these runs and those that `out` holds already. Returns the three files."""
+    return _write(each_once([*runs, *_earlier_merge(out)]), out)
+
+
+def _earlier_merge(out: Path) -> list[FoundRun]:
+    """Its runs, of which it may be the only copy left. Files that are no merge may not be ours to replace."""
+    if not has_merged_files(out):
+        return []
+    try:
+        return read_merged(out)
+    except DamagedFileError as error:
+        raise InputError(f"{out} has Parquet files that are no whole merge ({error}): remove them first") from None
+
+
+def _write(runs: Sequence[FoundRun], out: Path) -> list[Path]:
+    """No file is replaced until all three are written, so `out` may be one of the sources."""
+    stamp = {FORMAT_KEY: str(FORMAT), MERGE_KEY: secrets.token_hex(8)}
+    with (
+        replacing(out / RUNS) as runs_draft,
+        replacing(out / ROUNDS) as rounds_draft,
+        replacing(out / UPDATES) as updates_draft,
+    ):
+        table = run_table(runs).replace_schema_metadata(stamp)
+        pq.write_table(table, runs_draft, compression="zstd", write_page_checksum=True)
+        _write_rows(runs, ROUNDS, rounds_draft, stamp)
+        _write_rows(runs, UPDATES, updates_draft, stamp)
+    return [out / name for name in MERGED_FILES]
+
+
+def _write_rows(runs: Sequence[FoundRun], file: str, draft: Path, stamp: dict[bytes, str]) -> None:
+    schema = schema_of(runs, file).with_metadata(stamp)
     floats = [field.name for field in schema if pa.types.is_floating(field.type)]
-    others = [column for column in schema.names if column not in floats]
+    others = [name for name in schema.names if name not in floats]
     # Measured values hardly compress, and trying would take most of the time.
     with pq.ParquetWriter(
         draft,
@@ -34,36 +104,6 @@ def _write_rows(entries: Sequence[Entry], name: str, draft: Path, stamp: dict[by
         write_statistics=["run_id", "round"],
         write_page_checksum=True,
     ) as writer:
-        for batch in batched(pieces(entries, name), GROUP_BYTES):
+        for batch in batched(pieces(runs, file), GROUP_BYTES):
             table = stacked(batch, schema)
             writer.write_table(table, row_group_size=table.num_rows)
-
-
-def check_nothing_is_lost(entries: Sequence[Entry], out: Path) -> None:
-    """An earlier merge may be the only copy left of its runs, and other files there may not be ours."""
-    if not any((out / name).exists() for name in (RUNS, ROUNDS, UPDATES)):
-        return
-    try:
-        earlier = read_merged(out)
-    except DamagedFileError as error:
-        raise InputError(f"{out} has Parquet files that are no whole merge ({error}): remove them first") from None
-    reached = {entry.id: entry.round for entry in entries}
-    if lost := [entry for entry in earlier if entry.round > reached.get(entry.id, 0)]:
-        raise InputError(
-            f"merging would drop rows of {len(lost):,} of the runs in {out}, such as {lost[0].id}: "
-            "name it among the folders to merge, or choose another --out"
-        )
-
-
-def merge(entries: Sequence[Entry], out: Path) -> list[Path]:
-    """No file is replaced until all three are written, so `out` may be one of the sources."""
-    out.mkdir(parents=True, exist_ok=True)
-    stamp = {FORMAT_KEY: str(FORMAT), MERGE_KEY: secrets.token_hex(8)}
-    paths = [out / name for name in (RUNS, ROUNDS, UPDATES)]
-    with ExitStack() as stack:
-        runs, rounds, updates = (stack.enter_context(replacing(path)) for path in paths)
-        table = run_table(entries).replace_schema_metadata(stamp)
-        pq.write_table(table, runs, compression="zstd", write_page_checksum=True)
-        _write_rows(entries, ROUNDS, rounds, stamp)
-        _write_rows(entries, UPDATES, updates, stamp)
-    return paths

@@ -10,16 +10,22 @@ import pyarrow.parquet as pq
 
 from fl.errors import DamagedFileError
 from fl.files import check_format
+from orchestrator.store.folder import ROUNDS, UPDATES
 from orchestrator.store.rows import FORMAT_KEY
 
 RUNS = "runs.parquet"
+MERGED_FILES = (RUNS, ROUNDS, UPDATES)
 MERGE_KEY = b"fedmast_merge"
 """The three files of one merge have the same value for it."""
 
 
+def has_merged_files(folder: Path) -> bool:
+    return any((folder / name).exists() for name in MERGED_FILES)
+
+
 @contextmanager
 def opened(path: Path, **options: Any) -> Iterator[pq.ParquetFile]:
-    """Whatever goes wrong in reading it, within the block too, is reported with its name."""
+    """The open file. Whatever goes wrong in reading it, within the block too, is reported with its name."""
     try:
         with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False, **options) as file:
             version = (file.metadata.metadata or {}).get(FORMAT_KEY, b"")
@@ -33,11 +39,12 @@ def opened(path: Path, **options: Any) -> Iterator[pq.ParquetFile]:
         raise DamagedFileError(f"{path} is damaged: {' '.join(str(error).split())}") from None
 
 
-def _common(kinds: set[pa.DataType]) -> pa.DataType:
-    kinds = kinds - {pa.null()} or {pa.float64()}
-    if len(kinds) == 1:
-        return next(iter(kinds))
-    return pa.float64() if all(map(is_number, kinds)) else pa.string()
+def _common_type(kinds: Sequence[pa.DataType]) -> pa.DataType:
+    # Not a set: a list's type hashes differently once it has been through a file, though it is equal.
+    known = [kind for kind in kinds if kind != pa.null()]
+    if known and all(kind == known[0] for kind in known):
+        return known[0]
+    return pa.float64() if all(map(is_number, known)) else pa.string()
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -46,14 +53,14 @@ def is_number(kind: pa.DataType) -> bool:
 
 def union(schemas: Iterable[pa.Schema]) -> pa.Schema:
     """Every column of any of them. Where two defenses give one name to numbers and to text, it holds text."""
-    kinds: dict[str, set[pa.DataType]] = {}
+    kinds: dict[str, list[pa.DataType]] = {}
     distinct: list[pa.Schema] = []
     for schema in schemas:
         if schema not in distinct:
             distinct.append(schema)
             for name, kind in zip(schema.names, schema.types, strict=True):
-                kinds.setdefault(name, set()).add(kind)
-    return pa.schema([(name, _common(found)) for name, found in kinds.items()])
+                kinds.setdefault(name, []).append(kind)
+    return pa.schema([(name, _common_type(found)) for name, found in kinds.items()])
 
 
 def stacked(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:

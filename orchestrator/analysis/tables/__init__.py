@@ -1,52 +1,42 @@
 """The paper's tables, and any other, from the Parquet files alone."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection
 from pathlib import Path
 
 from rich.console import Console
 
-from fl.errors import InputError, match
 from grids.run import Plan
+from orchestrator.analysis.results import merging
 from orchestrator.analysis.results.catalog import gather
-from orchestrator.analysis.results.merging import merge
 from orchestrator.analysis.tables import writing
 from orchestrator.analysis.tables.formats import terminal
-from orchestrator.analysis.tables.model import Table
-from orchestrator.analysis.tables.named import MAIN, NAMED
-from orchestrator.analysis.tables.pivot import Request, pivot
-from orchestrator.analysis.tables.queries import Study
+from orchestrator.analysis.tables.named import named_tables
+from orchestrator.analysis.tables.request import Request
 
-__all__ = ["named_tables", "narrowed", "print_main", "write_all"]
-
-
-def narrowed(request: Request, name: str) -> Request:
-    """To the runs of a named table, which must have some."""
-    if not (entries := NAMED[name].runs(name, request.entries, asked=True)):
-        raise InputError(f"none of these runs fits the table {name!r}; docs/tables.md says which runs each takes")
-    return replace(request, entries=entries)
-
-
-def named_tables(request: Request, names: Sequence[str] = ()) -> list[Table]:
-    """Without names, every one that has runs. Some come in several parts."""
-    if names:
-        requests = {name: narrowed(request, name) for name in (match(name, NAMED, "table") for name in names)}
-    else:
-        requests = {name: replace(request, entries=NAMED[name].runs(name, request.entries)) for name in NAMED}
-    return [table for name, each in requests.items() if each.entries for table in NAMED[name].build(each)]
+__all__ = ["print_main", "write_all"]
 
 
 def print_main(results: Path, run_ids: Collection[str], console: Console) -> None:
-    """The main table of just those runs; if some are meant for it, of those."""
-    study, wanted = Study(gather([results])), set(run_ids)
-    if entries := [entry for entry in study.entries if entry.id in wanted]:
-        terminal.show(pivot(narrowed(Request(study, entries), "main"), MAIN), console)
+    """Print the main table of just those runs."""
+    found, wanted = gather([results]), set(run_ids)
+    planned = [run.planned for run in found if run.id in wanted]
+    if planned:
+        request = Request.of(found, plan=Plan(name="", runs=planned, shared=[]))
+        for table in named_tables(request, ["main"]):
+            terminal.show(table, console)
 
 
 def write_all(results: Path, plan: Plan | None = None) -> list[Path]:
-    """Merge into `results/merged`, and write every table that has runs into `results/tables`, in each format."""
-    merged = merge(gather([results]), results / "merged")
-    study = Study(gather([results / "merged"]))
-    wanted = {run.id for run in plan.runs} if plan else {entry.id for entry in study.entries}
-    entries = [entry for entry in study.entries if entry.id in wanted]
-    return merged + writing.write(named_tables(Request(study, entries)), results / "tables")
+    """Add the folder's runs to `results/merged`, and write tables into `results/tables`. Returns the files.
+
+    The tables show the runs of `plan`, or without one all those of the folder, but never others that were merged in.
+    """
+    merged, out = results / "merged", results / "tables"
+    own_runs = gather([results])
+    with merging.turn_to_merge(merged):
+        files = merging.extend_merge(own_runs, merged)
+        shown = plan or Plan(name="", runs=[run.planned for run in own_runs], shared=[])
+        tables = named_tables(Request.of(gather([merged]), plan=shown))
+        if plan:
+            return files + writing.write_for_grid(tables, out, plan)
+        return files + writing.write(tables, out)

@@ -1,6 +1,6 @@
 """The `squeeze-pairs` table: how well each of the 231 pairs of features tells attackers from the rest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import combinations
 
@@ -9,21 +9,57 @@ import pyarrow as pa
 
 from fedmast.columns import BANK, SQUEEZE_PAIRS
 from fedmast.robust import TINY, z_scores
-from orchestrator.analysis.results.entry import Entry
+from orchestrator.analysis.results.found import FoundRun
 from orchestrator.analysis.results.scanning import ahead, pieces
-from orchestrator.analysis.tables.measures import EACH_UPDATE, Measure
+from orchestrator.analysis.study.measures import EACH_UPDATE, Measure
+from orchestrator.analysis.study.queries import Reading, Readings
+from orchestrator.analysis.study.windows import FINAL, Span, Window
 from orchestrator.analysis.tables.model import Table
-from orchestrator.analysis.tables.pivot import Design, Request, pivot
-from orchestrator.analysis.tables.queries import Figures
-from orchestrator.analysis.tables.statistics import Window
+from orchestrator.analysis.tables.pivot import Pivot
+from orchestrator.analysis.tables.request import Request
 from orchestrator.store.folder import UPDATES
 
 PAIRS = list(combinations(range(len(BANK)), 2))
-_SIDES = np.array(PAIRS).T
-_FIXED = [PAIRS.index((min(both), max(both))) for both in (list(map(BANK.index, pair)) for pair in SQUEEZE_PAIRS)]
-_PERCENTILES = [Measure(f"pair{n + 1}", f"Pair {n + 1}", EACH_UPDATE, "") for n in range(len(_FIXED))]
-_BEST_FIXED = Measure("best-fixed", "Best fixed", EACH_UPDATE, "")
-_TOP = Measure("top-pair", "Best of all", EACH_UPDATE, "", unit="")
+"""Each as two places in `BANK`."""
+_FIRST, _SECOND = np.array(PAIRS).T
+
+
+def _place_in_pairs(features: Sequence[str]) -> int:
+    first, second = sorted(BANK.index(name) for name in features)
+    return PAIRS.index((first, second))
+
+
+_FIXED = {
+    Measure(name=f"pair{number}", title=f"Pair {number}", source=EACH_UPDATE): _place_in_pairs(features)
+    for number, features in enumerate(SQUEEZE_PAIRS, 1)
+}
+"""The percentile of each of FedMAST's fixed pairs, and which pair that is."""
+_BEST_FIXED = Measure(name="best-fixed", title="Best fixed", source=EACH_UPDATE)
+_BEST_OF_ALL = Measure(name="top-pair", title="Best of all", source=EACH_UPDATE, unit="")
+
+
+def squeeze_pairs(request: Request) -> list[Table]:
+    counted = [run for run in request.runs if run.counts]
+    given: Readings = {measure: {} for measure in (*_FIXED, _BEST_FIXED, _BEST_OF_ALL)}
+    for run_id, found in _distances_by_run(counted, request.window or FINAL):
+        percentiles = {measure: float((found <= found[place]).mean()) for measure, place in _FIXED.items()}
+        for measure, percentile in percentiles.items():
+            given[measure][run_id] = Reading(percentile)
+        given[_BEST_FIXED][run_id] = Reading(max(percentiles.values()))
+        given[_BEST_OF_ALL][run_id] = Reading("+".join(BANK[feature] for feature in PAIRS[found.argmax()]))
+
+    notes = [
+        f"A percentile is the share of all {len(PAIRS)} pairs that lie no further apart, by the Mahalanobis distance "
+        "between benign and malicious z-scores.",
+        " ".join(f"Pair {number}: {'+'.join(pair)}." for number, pair in enumerate(SQUEEZE_PAIRS, 1)),
+    ]
+    lacking = len(counted) - len(given[_BEST_FIXED])
+    if lacking:
+        notes.append(f"A dash: {lacking:,} of the runs have no stored features of both benign and malicious updates.")
+    pivot = Pivot(
+        name="squeeze-pairs", title="Percentile of each fixed squeeze pair", measures=list(given), notes=notes
+    )
+    return pivot(request, given)
 
 
 def round_z_scores(rounds: np.ndarray, features: np.ndarray) -> np.ndarray:
@@ -36,61 +72,63 @@ def round_z_scores(rounds: np.ndarray, features: np.ndarray) -> np.ndarray:
     return z
 
 
-def _ratio(top: np.ndarray, variance: np.ndarray, least: float | np.ndarray) -> np.ndarray:
-    """A direction without spread, such as a constant feature, counts for nothing."""
-    return np.divide(top, variance, out=np.zeros_like(top), where=variance > least)
-
-
 def distances(z: np.ndarray, malicious: np.ndarray) -> np.ndarray | None:
     """For each of `PAIRS`, the Mahalanobis distance between the two classes' means, by their pooled covariance."""
-    classes = z[malicious], z[~malicious]
-    if len(z) < 4 or not all(map(len, classes)):
+    bad, good = z[malicious], z[~malicious]
+    if len(z) < 4 or not len(bad) or not len(good):
         return None
-    means = [members.mean(0) for members in classes]
-    centred = np.concatenate([members - mean for members, mean in zip(classes, means, strict=True)])
+    gaps = bad.mean(0) - good.mean(0)
+    centred = np.concatenate([bad - bad.mean(0), good - good.mean(0)])
     # No BLAS here: waking its threads costs ten times the arithmetic.
     by_feature = np.ascontiguousarray(centred.T)
-    pooled, gaps = np.einsum("in,jn->ij", by_feature, by_feature) / (len(z) - 2), means[0] - means[1]
-    first, second = _SIDES
+    pooled = np.einsum("in,jn->ij", by_feature, by_feature) / (len(z) - 2)
+
     # The first feature's part, plus that of what it leaves unexplained of the second.
-    slope = _ratio(pooled[first, second], pooled[first, first], TINY)
-    left = pooled[second, second] - slope * pooled[first, second]
-    own = _ratio((gaps[second] - slope * gaps[first]) ** 2, left, TINY * (1 + pooled[second, second]))
-    return np.sqrt(_ratio(gaps[first] ** 2, pooled[first, first], TINY) + own)
+    first_variance, second_variance = pooled[_FIRST, _FIRST], pooled[_SECOND, _SECOND]
+    covariance = pooled[_FIRST, _SECOND]
+    slope = _per_variance(covariance, first_variance, least=TINY)
+    first_part = _per_variance(gaps[_FIRST] ** 2, first_variance, least=TINY)
+    unexplained_gap = gaps[_SECOND] - slope * gaps[_FIRST]
+    unexplained_variance = second_variance - slope * covariance
+    second_part = _per_variance(unexplained_gap**2, unexplained_variance, least=TINY * (1 + second_variance))
+    return np.sqrt(first_part + second_part)
 
 
-def _in_piece(piece: pa.Table, spans: dict[str, tuple[int, int]]) -> dict[str, np.ndarray | None]:
-    """A run's rows are adjacent. An update that was not finite has no features, and takes no part."""
-    piece = piece.filter(piece["norm"].is_valid()) if piece["norm"].null_count else piece
-    runs, found = piece["run_id"].combine_chunks(), {}
-    rounds, malicious, *features = (piece[name].to_numpy() for name in ("round", "malicious", *BANK))
-    for number, start, count in zip(*np.unique(runs.indices, return_index=True, return_counts=True), strict=True):
-        first, last = spans[run_id := runs.dictionary[number].as_py()]
-        rows = slice(*(start + np.searchsorted(rounds[start : start + count], [first, last + 1])))
-        table = np.stack([column[rows] for column in features], axis=1)
-        table[np.isinf(table)] = np.nan
-        found[run_id] = distances(round_z_scores(rounds[rows], table), malicious[rows])
-    return found
+def _per_variance(values: np.ndarray, variance: np.ndarray, least: float | np.ndarray) -> np.ndarray:
+    """Their ratio, or 0 in a direction without spread, such as a constant feature."""
+    return np.divide(values, variance, out=np.zeros_like(values), where=variance > least)
 
 
-def _by_run(entries: Sequence[Entry], window: Window) -> Iterator[tuple[str, np.ndarray | None]]:
-    spans = {entry.id: window.decisions(entry) for entry in entries}
-    jobs = (partial(_in_piece, piece, spans) for piece in pieces(entries, UPDATES, ["malicious", *BANK]))
-    return (item for found in ahead(jobs, lead=2) for item in found.items())
+def _distances_by_run(runs: Sequence[FoundRun], window: Window) -> Iterator[tuple[str, np.ndarray]]:
+    """The id and the `distances` of each run that has them."""
+    spans = {run.id: window.decisions(run) for run in runs}
+    calls = (partial(_distances_in, piece, spans) for piece in pieces(runs, UPDATES, ["malicious", *BANK]))
+    for by_run in ahead(calls, lead=2):
+        yield from by_run.items()
 
 
-def squeeze_pairs(request: Request) -> list[Table]:
-    figures: Figures = {measure: {} for measure in (*_PERCENTILES, _BEST_FIXED, _TOP)}
-    for run_id, found in _by_run([entry for entry in request.entries if entry.done], request.window or Window()):
+def _distances_in(piece: pa.Table, spans: Mapping[str, Span]) -> dict[str, np.ndarray]:
+    """By run id, for a table in which each run's rows are adjacent. Updates without features take no part."""
+    if not set(BANK) <= set(piece.column_names):
+        return {}
+    for name in BANK:
+        if piece[name].null_count:
+            piece = piece.filter(piece[name].is_valid())
+    if not piece.num_rows:
+        return {}
+    run_ids = piece["run_id"].combine_chunks()
+    rounds, malicious = piece["round"].to_numpy(), piece["malicious"].to_numpy()
+    columns = [piece[name].to_numpy() for name in BANK]
+
+    by_run = {}
+    numbers, starts, counts = np.unique(run_ids.indices, return_index=True, return_counts=True)
+    for number, start, count in zip(numbers, starts, counts, strict=True):
+        run_id = run_ids.dictionary[number].as_py()
+        first, last = spans[run_id]
+        low, high = start + np.searchsorted(rounds[start : start + count], [first, last + 1])
+        features = np.stack([column[low:high] for column in columns], axis=1)
+        features[np.isinf(features)] = np.nan
+        found = distances(round_z_scores(rounds[low:high], features), malicious[low:high])
         if found is not None:
-            shares = [float((found <= found[pair]).mean()) for pair in _FIXED]
-            top = "+".join(BANK[feature] for feature in PAIRS[found.argmax()])
-            for by_id, value in zip(figures.values(), [*shares, max(shares), top], strict=True):
-                by_id[run_id] = value, None
-    notes = [
-        f"A percentile is the share of all {len(PAIRS)} pairs that lie no further apart, by the Mahalanobis distance "
-        "between benign and malicious z-scores.",
-        " ".join(f"Pair {number}: {'+'.join(pair)}." for number, pair in enumerate(SQUEEZE_PAIRS, 1)),
-    ]
-    design = Design("squeeze-pairs", "Percentile of each fixed squeeze pair", list(figures), notes=notes)
-    return [pivot(request, design, figures)]
+            by_run[run_id] = found
+    return by_run

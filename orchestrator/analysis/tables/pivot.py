@@ -1,154 +1,153 @@
-"""From groups of runs and their figures to a table."""
+"""The usual kind of table: settings down the side and along the top, and measures in the cells."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
-from orchestrator.analysis.results.entry import Entry
-from orchestrator.analysis.tables import caveats, published
-from orchestrator.analysis.tables.layout import ABSENT, Group, Layout, arrange, ordered, shown
-from orchestrator.analysis.tables.measures import MEASURES, Measure, over
-from orchestrator.analysis.tables.model import FAILED_MARK, Cell, Row, Table
-from orchestrator.analysis.tables.queries import Figure, Figures, Study
-from orchestrator.analysis.tables.statistics import Window, over_seeds
+from orchestrator.analysis.characters import FAILED_MARK
+from orchestrator.analysis.study.arrangement import describe, ordered
+from orchestrator.analysis.study.groups import ABSENT, SeedGroup, shown
+from orchestrator.analysis.study.measures import KEPT, MEASURES, Measure
+from orchestrator.analysis.study.queries import Readings
+from orchestrator.analysis.study.windows import FINAL, Window
+from orchestrator.analysis.tables import notes, published
+from orchestrator.analysis.tables.cells import seed_count
+from orchestrator.analysis.tables.comparison import Column, Comparison
+from orchestrator.analysis.tables.model import Cell, Row, Table
+from orchestrator.analysis.tables.request import Request
 
-_LISTED_SEEDS = 3
-_DIGITS = {"%": 2, "s": 3, "min": 2}
-
-
-@dataclass(frozen=True)
-class Request:
-    study: Study
-    entries: Sequence[Entry]
-    """The runs to show."""
-    window: Window | None = None
-    """None leaves it to the table."""
-    published: bool = False
+Position = tuple[Any, ...]
+"""The values of the settings along the top."""
 
 
-@dataclass(frozen=True)
-class Design:
+@dataclass(frozen=True, kw_only=True)
+class Pivot:
     name: str
     title: str
     measures: Sequence[Measure]
     rows: Sequence[str] = ("attack", "defense")
+    """The settings down the side. Any other that needs a column is added."""
     cols: Sequence[str] = ()
-    window: Window = field(default_factory=Window)
+    window: Window = FINAL
+    """Unless the request has one."""
     notes: Sequence[str] = ()
 
+    def __call__(self, request: Request, given: Readings | None = None) -> list[Table]:
+        """The table, alone in a list. `given` has the readings of measures that are no single query."""
+        timed = any(measure.is_time for measure in self.measures)
+        comparison = Comparison.of(request, self.rows, self.cols, default_window=self.window, timed=timed)
+        measures = self._measures(comparison)
+        columns = {}
+        for measure, column in comparison.columns(measures, given).items():
+            comparison.mark_best(measure, column)
+            columns[measure.header] = column
+        all_notes = [*self.notes, *notes.for_table(comparison, measures)]
+        if request.published:
+            columns |= _beside_the_paper(comparison, measures)
+            all_notes += published.notes(self.name, comparison.groups)
+        columns |= _bookkeeping(comparison)
 
-def summary(group: Group, measure: Measure, figures: dict[str, Figure]) -> Cell:
-    """Over rounds for one seed, and over seeds for several. Only finished runs count."""
-    if not group.finished:
-        return Cell(remark="/".join(dict.fromkeys(entry.state for entry in group.entries)))
-    found = [figure for e in group.finished if (figure := figures.get(e.id, (None, None)))[0] is not None]
-    if not found:
-        return Cell()
-    if isinstance(found[0][0], str):
-        return Cell(
-            remark=" / ".join([text for text, _ in found[:_LISTED_SEEDS]] + ["..."] * (len(found) > _LISTED_SEEDS))
+        caption = notes.caption(comparison, measures)
+        if len(columns) == 1:
+            caption = f"{measures[0].header}. {caption}"
+        positions = _positions(comparison)
+        table = Table(
+            name=self.name,
+            title=self.title,
+            caption=caption,
+            keys=comparison.arrangement.rows,
+            columns=_headers(list(positions.values()), list(columns)),
+            rows=_rows(comparison, list(positions), list(columns.values())),
+            notes=all_notes,
         )
-    if len(group.finished) == 1:
-        value, spread = found[0]
-    else:
-        value, spread = over_seeds([value for value, _ in found]) if len(found) > 1 else (found[0][0], None)
-    return Cell(
-        value * measure.scale,
-        None if spread is None or measure.name == "floor" else spread * measure.scale,
-        f"n={len(found)}" if len(found) < len(group.finished) else "",
-        _DIGITS.get(measure.unit),
-    )
+        return [table]
+
+    def _measures(self, comparison: Comparison) -> list[Measure]:
+        """Its own, and beside any that rate a defense, the share of rounds that kept the model if there were such."""
+        measures = list(self.measures)
+        rates_defenses = any(measure.better for measure in measures)
+        if rates_defenses and not self.cols and KEPT not in measures and kept_any(comparison):
+            measures.append(KEPT)
+        return measures
 
 
-def seeds(group: Group) -> Cell:
-    return Cell(
-        len(group.finished), remark=group.unfinished if group.finished else f"of {len(group.entries)}", digits=0
-    )
+def kept_any(comparison: Comparison) -> bool:
+    """Whether any round of any of the runs left the model as it was."""
+    request = comparison.request
+    return any(request.study.values(request.runs, KEPT, comparison.window).values())
 
 
-def mark_best(rivals: Iterable[Cell], better: str | None) -> None:
-    """Cells that tie as they are printed are all the best, unless that is every one."""
-    printed = [(float(cell.number(cell.value or 0)), cell) for cell in rivals if cell.finite]
-    if better and len(values := {value for value, _ in printed}) > 1:
-        for value, cell in printed:
-            cell.best = value == (max if better == "higher" else min)(values)
-
-
-def _cells(layout: Layout, measures: Sequence[Measure], figures: Figures) -> dict[Measure, dict[Group, Cell]]:
-    cells = {m: {group: summary(group, m, figures[m]) for group in layout.groups} for m in measures}
-    contests = defaultdict(list)
-    for group in layout.groups:
-        contests[group.conditions, group.key(["seed", "hardware"])].append(group)
-    for measure, by_group in cells.items():
-        for rivals in contests.values():
-            mark_best((by_group[group] for group in rivals), measure.better)
-    return cells
-
-
-def _beside_the_paper(request: Request, layout: Layout, design: Design, window: Window) -> dict[str, dict[Group, Cell]]:
-    """Each published figure, after ours over the same rounds if the table does not have that already."""
-    columns: dict[str, dict[Group, Cell]] = {}
-    for (name, theirs), cells in published.figures(layout.groups, [m.name for m in design.measures]).items():
+def _beside_the_paper(comparison: Comparison, measures: Sequence[Measure]) -> dict[str, Column]:
+    """By header, each published figure, after ours over the same rounds if the table does not have that already."""
+    columns: dict[str, Column] = {}
+    names = [measure.name for measure in measures]
+    for (name, their_window), theirs in published.figures(comparison.groups, names).items():
         measure = MEASURES[name]
-        entry = next(iter(cells)).entries[0]
-        if measure.rounds(entry, theirs) != measure.rounds(entry, window):
-            measure = over(measure, theirs)
-            figures = request.study.figures(request.entries, [measure], window)
-            columns[measure.header] = _cells(layout, [measure], figures)[measure]
-        columns[f"Paper: {measure.header}"] = cells
+        run = next(iter(theirs)).runs[0]
+        if measure.rounds(run, their_window) != measure.rounds(run, comparison.window):
+            measure = measure.over(their_window)
+            columns[measure.header] = comparison.column(measure)
+            comparison.mark_best(measure, columns[measure.header])
+        columns[f"Paper: {measure.header}"] = theirs
     return columns
 
 
-def _rows(
-    layout: Layout, across: dict[tuple, Group], columns: dict[str, dict[Group, Cell]], failing: set[Group]
-) -> list[Row]:
-    lines: dict[tuple, dict[tuple, Group]] = defaultdict(dict)
-    for group in layout.groups:
-        lines[group.key(layout.rows)][group.key(layout.cols)] = group
+def _bookkeeping(comparison: Comparison) -> dict[str, Column]:
+    """`Seeds` and `Warning`. With settings along the top, seeds show only if uneven, and warnings are remarks."""
+    groups, is_plain = comparison.groups, not comparison.arrangement.cols
+    columns = {}
+    seeds_are_even = len({len(group.runs) for group in groups}) == 1
+    if is_plain or not seeds_are_even or not all(run.counts for run in comparison.request.runs):
+        columns["Seeds"] = {group: seed_count([group]) for group in groups}
+    if is_plain and comparison.standing.warning(groups):
+        columns["Warning"] = {group: Cell(remark=comparison.standing.warning([group])) for group in groups}
+    return columns
+
+
+def _positions(comparison: Comparison) -> dict[Position, str]:
+    """The positions along the top in their order, each with its name. Without `cols` there is one, nameless."""
+    cols = comparison.arrangement.cols
+    return {group.values(cols): describe(group, cols) for group in ordered(comparison.groups, cols)}
+
+
+def _headers(positions: Sequence[str], headers: Sequence[str]) -> list[str]:
+    if positions == [""]:
+        return list(headers)
+    if len(headers) == 1:
+        return [position or headers[0] for position in positions]
+    return [f"{position}: {header}" if position else header for position in positions for header in headers]
+
+
+def _rows(comparison: Comparison, positions: Sequence[Position], columns: Sequence[Column]) -> list[Row]:
+    arrangement = comparison.arrangement
+    lines: dict[tuple[Any, ...], dict[Position, SeedGroup]] = defaultdict(dict)
+    for group in comparison.groups:
+        lines[group.values(arrangement.rows)][group.values(arrangement.cols)] = group
+
     rows = []
-    for key, line in lines.items():
-        fails = "attack" in layout.rows and failing.issuperset(line.values())
+    for keys, line in lines.items():
+        attack_fails = "attack" in arrangement.rows and all(map(comparison.potency.fails, line.values()))
         cells = []
-        for position in across:
-            here = [
-                by_group.get(line[position], Cell()) if position in line else Cell() for by_group in columns.values()
-            ]
-            if not fails and line.get(position) in failing:
-                here[0].remark = f"{here[0].remark} {FAILED_MARK}".strip()
-            cells += here
-        settings = {
-            name: " / ".join(
-                dict.fromkeys(shown(g.settings[name]) for g in line.values() if g.settings.get(name, ABSENT) != ABSENT)
-            )
-            for name in layout.followers
-        }
-        rows.append(Row(list(map(shown, key)), cells, settings, fails))
+        for position in positions:
+            if position in line:
+                cells += _cells_of(line[position], comparison, columns, row_is_marked=attack_fails)
+            else:
+                cells += [Cell() for _ in columns]
+        settings = {key: _values_among(line.values(), key) for key in arrangement.followers}
+        rows.append(Row(keys=list(map(shown, keys)), cells=cells, settings=settings, attack_fails=attack_fails))
     return rows
 
 
-def pivot(request: Request, design: Design, given: Figures | None = None) -> Table:
-    """`given` has the figures of measures that are no single query."""
-    window, given = request.window or design.window, given or {}
-    timed = any(measure.unit in ("s", "min") for measure in design.measures)
-    layout = arrange(request.entries, design.rows, design.cols, timed)
-    figures = request.study.figures(request.entries, [m for m in design.measures if m not in given], window) | given
-    columns = {measure.header: cells for measure, cells in _cells(layout, design.measures, figures).items()}
-    if request.published:
-        columns |= _beside_the_paper(request, layout, design, window)
-    counts = {(len(group.finished), len(group.entries)) for group in layout.groups}
-    if not layout.cols or len(counts) > 1 or any(done < planned for done, planned in counts):
-        columns["Seeds"] = {group: seeds(group) for group in layout.groups}
+def _cells_of(group: SeedGroup, comparison: Comparison, columns: Sequence[Column], row_is_marked: bool) -> list[Cell]:
+    """The group's cells. The first bears the marks that have no other place."""
+    cells = [column.get(group, Cell()) for column in columns]
+    if comparison.arrangement.cols and group.counted:
+        cells[0].add_remark(comparison.standing.warning([group]))
+    if comparison.potency.fails(group) and not row_is_marked:
+        cells[0].add_remark(FAILED_MARK)
+    return cells
 
-    across = {group.key(layout.cols): group for group in ordered(layout.groups, layout.cols)}
-    prefixes = [layout.describe(group, layout.cols) for group in across.values()]
-    headers = [f"{p}: {header}" if p and len(columns) > 1 else p or header for p in prefixes for header in columns]
-    failing, remarks = caveats.against_fedavg(request.study, layout.groups)
-    notes = [*design.notes, *caveats.notes(request.study, layout, design.measures, window), *remarks]
-    if request.published:
-        notes += published.notes(design.name, layout.groups)
-    caption = caveats.caption(layout, design.measures, window)
-    if len(columns) == 1:
-        caption = f"{next(iter(columns))}. {caption}"
-    return Table(
-        design.name, design.title, caption, layout.rows, headers, _rows(layout, across, columns, failing), notes
-    )
+
+def _values_among(groups: Iterable[SeedGroup], key: str) -> str:
+    return " / ".join(dict.fromkeys(shown(group.value(key)) for group in groups if group.value(key) != ABSENT))

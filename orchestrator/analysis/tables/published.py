@@ -7,66 +7,104 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from orchestrator.analysis.results.entry import hashable
-from orchestrator.analysis.tables.layout import ABSENT, Group, shown
+from grids.run import completed
+from orchestrator.analysis.results.found import hashable
+from orchestrator.analysis.study.groups import ABSENT, SeedGroup, shown
+from orchestrator.analysis.study.windows import Window
 from orchestrator.analysis.tables.model import Cell
-from orchestrator.analysis.tables.statistics import Window
 
-UNSET = "unset"
-"""TOML has no null."""
+PaperRun = dict[str, Any]
+"""A run of the paper: its attack, its defense, and any setting in which it departs from the usual."""
+_FREE = ("seed", "evaluate_every")
+"""The only settings that may differ from the paper's. Evaluating less often changes nothing in training."""
+_MOST_LISTED = 4
 
 
 @cache
-def paper() -> dict[str, Any]:
+def _paper() -> dict[str, Any]:
     return tomllib.loads(files(__package__).joinpath("published.toml").read_text(encoding="utf-8"))
 
 
-def setting_of(run: dict[str, Any]) -> dict[str, Any]:
-    """All that a run must have in common with the paper's. Seed and precision are free."""
-    attack, defense = paper()["attack"][run["attack"]], paper()["defense"].get(run["defense"], {})
-    if run["defense"] != "fedmast":
+def reported_runs() -> list[PaperRun]:
+    return [figure["run"] for figure in _paper()["figure"]] + _paper()["pooled"]["runs"]
+
+
+def _setting_of(theirs: PaperRun) -> dict[str, Any]:
+    """Every setting of that run. Those that came after the first release have their defaults."""
+    attack = _paper()["attack"][theirs["attack"]]
+    if theirs["defense"] != "fedmast":
         attack = {key: value for key, value in attack.items() if not key.startswith("defense.")}
-    return paper()["setting"] | defense | attack | run
+    defense = _paper()["defense"].get(theirs["defense"], {})
+    written = _paper()["setting"] | defense | attack | theirs
+    return completed({key: None if value == "unset" else value for key, value in written.items()})  # TOML has no null
 
 
-def differences(group: Group, run: dict[str, Any]) -> list[str]:
-    config = group.entries[0].run.config
-    return [
-        key
-        for key, value in setting_of(run).items()
-        if hashable(config.get(key, ABSENT)) != (None if value == UNSET else hashable(value))
-    ]
+def differences(group: SeedGroup, theirs: PaperRun) -> list[str]:
+    """The keys in which the group's runs differ from the paper's. One that only either of them has is among them."""
+    paper, ours = _setting_of(theirs), completed(group.runs[0].config)
+    keys = [key for key in paper | ours if key not in _FREE]
+    return [key for key in keys if hashable(ours.get(key, ABSENT)) != hashable(paper.get(key, ABSENT))]
 
 
-def reported_runs() -> list[dict[str, Any]]:
-    return [entry["run"] for entry in paper()["figure"]] + paper()["pooled"]["runs"]
+def _same_pairing(groups: Sequence[SeedGroup], theirs: PaperRun) -> list[SeedGroup]:
+    """The groups that have that run's attack and defense."""
+    pairing = theirs["attack"], theirs["defense"]
+    return [group for group in groups if group.values(["attack.use", "defense.use"]) == pairing]
 
 
-def _matching(groups: Sequence[Group], run: dict[str, Any]) -> list[Group]:
-    return [g for g in groups if g.settings["attack.use"] == run["attack"] and not differences(g, run)]
+def _matching(groups: Sequence[SeedGroup], theirs: PaperRun) -> list[SeedGroup]:
+    return [group for group in _same_pairing(groups, theirs) if not differences(group, theirs)]
 
 
-def figures(groups: Sequence[Group], measures: Collection[str]) -> dict[tuple[str, Window], dict[Group, Cell]]:
-    """By measure and window, a cell for each group that has the paper's setting."""
-    found: dict[tuple[str, Window], dict[Group, Cell]] = defaultdict(dict)
-    for entry in paper()["figure"]:
-        for group in _matching(groups, entry["run"]):
+def figures(groups: Sequence[SeedGroup], measures: Collection[str]) -> dict[tuple[str, Window], dict[SeedGroup, Cell]]:
+    """By the measure's name and the paper's window, a cell for each group that has the paper's setting."""
+    found: dict[tuple[str, Window], dict[SeedGroup, Cell]] = defaultdict(dict)
+    for figure in _paper()["figure"]:
+        window = Window(figure.get("window", "final"))
+        for group in _matching(groups, figure["run"]):
             for name in measures:
-                if (figure := entry["values"].get(name)) is not None:
-                    value, spread = figure if isinstance(figure, list) else (figure, None)
-                    found[name, Window(entry.get("window", "final"))][group] = Cell(value, spread)
+                if name in figure["values"]:
+                    found[name, window][group] = _cell(figure["values"][name])
     return found
 
 
-def notes(table: str, groups: Sequence[Group]) -> list[str]:
-    """What the paper says that is no single run's figure; or else why it has nothing to say."""
-    runs = reported_runs()
-    if any(_matching(groups, run) for run in runs):
-        remark = paper()["remarks"].get(table)
-        return ["What is labelled Paper was published in arXiv 2609.27760."] + [f"Paper: {remark}"] * bool(remark)
-    near = [(differences(g, run), g) for g in groups for run in runs if g.settings["attack.use"] == run["attack"]]
-    if not near:
-        return ["The paper has no figure for these attacks."]
-    keys, group = min(near, key=lambda pair: len(pair[0]))
-    listed = ", ".join(f"{key} {shown(group.settings.get(key))}" for key in keys[:4]) + ", ..." * (len(keys) > 4)
-    return [f"No published figure applies: no run has the paper's setting. The nearest has {listed}."]
+def _cell(figure: float | list[float]) -> Cell:
+    if isinstance(figure, list):
+        return Cell(value=figure[0], spread=figure[1])
+    return Cell(value=figure)
+
+
+def notes(table: str, groups: Sequence[SeedGroup]) -> list[str]:
+    """What the paper says that is no single run's figure, and why some of the groups get none of its figures."""
+    nearest = _nearest_differences(groups)
+    if not nearest:
+        return ["The paper has no figure for these attacks and defenses."]
+    if all(nearest.values()):
+        group = min(nearest, key=lambda group: len(nearest[group]))
+        listed = _listed([f"{key} {shown(group.runs[0].config.get(key))}" for key in nearest[group]])
+        return [f"No published figure applies: no run has the paper's setting. The nearest has {listed}."]
+
+    lines = ["What is labelled Paper was published in arXiv 2609.27760."]
+    if table in _paper()["remarks"]:
+        lines.append(f"Paper: {_paper()['remarks'][table]}")
+    differing = list(dict.fromkeys(key for keys in nearest.values() for key in keys))
+    if differing:
+        lines.append(
+            f"Some rows get no published figure since they differ from the paper's runs in {_listed(differing)}."
+        )
+    return lines
+
+
+def _nearest_differences(groups: Sequence[SeedGroup]) -> dict[SeedGroup, list[str]]:
+    """For each group whose attack and defense the paper ran, its `differences` from the nearest such run."""
+    candidates = defaultdict(list)
+    for theirs in reported_runs():
+        for group in _same_pairing(groups, theirs):
+            candidates[group].append(differences(group, theirs))
+    return {group: min(found, key=len) for group, found in candidates.items()}
+
+
+def _listed(items: list[str]) -> str:
+    if len(items) > _MOST_LISTED:
+        return f"{', '.join(items[:_MOST_LISTED])} and {len(items) - _MOST_LISTED} more"
+    return ", ".join(items)

@@ -1,67 +1,140 @@
 """The `stress` table: defenses ranked by their worst attack."""
 
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from math import inf
 
-from orchestrator.analysis.tables import caveats
-from orchestrator.analysis.tables.layout import Group, arrange, ordered, owner, shown
-from orchestrator.analysis.tables.measures import named
-from orchestrator.analysis.tables.model import FAILED_MARK, Cell, Row, Table
-from orchestrator.analysis.tables.pivot import Design, Request, mark_best, pivot, seeds, summary
-from orchestrator.analysis.tables.statistics import Window
+from orchestrator.analysis.study.arrangement import ordered
+from orchestrator.analysis.study.groups import SeedGroup, shown
+from orchestrator.analysis.study.measures import ASR, FPR, KEPT, MTA, Measure
+from orchestrator.analysis.tables import notes
+from orchestrator.analysis.tables.cells import mark_best, seed_count
+from orchestrator.analysis.tables.comparison import Column, Comparison
+from orchestrator.analysis.tables.model import Cell, Row, Table, marked
+from orchestrator.analysis.tables.pivot import Pivot, kept_any
+from orchestrator.analysis.tables.request import Request
 
-_MEASURES = named("asr", "mta", "fpr")
-_EACH = Design("stress-attacks", "ASR for each attack", named("asr"), ["attack"], ["defense"])
+_EACH_ATTACK = Pivot(
+    name="stress-attacks", title="ASR for each attack", measures=[ASR], rows=["attack"], cols=["defense"]
+)
 _NOTE = (
-    "MTA, FPR and seeds are those under the worst attack. A defense that has not finished against every attack "
-    "has no rank, since its worst may be yet to come."
+    "The worst attack is that with the highest ASR, and MTA and FPR are those under it. Seeds are the fewest under "
+    "any attack. A defense that has not finished against every attack has no rank, since its worst may be yet to come."
 )
 
 
-def _rank(rows: list[Row], complete: list[Row]) -> list[Row]:
-    """Equal ASRs share a rank."""
-    worst = [row.cells[1].value or 0 for row in complete]
-    for row, value in zip(complete, worst, strict=True):
-        row.cells[0].value = 1 + sum(other < value for other in worst)
-    mark_best((row.cells[1] for row in complete), "lower")
-    return sorted(rows, key=lambda row: row.cells[0].value or inf)
+@dataclass(kw_only=True)
+class _Line:
+    """One defense in one setting."""
+
+    keys: list[str]
+    cells: dict[str, Cell]
+    """By header."""
+    can_rank: bool
+    has_all_seeds: bool
+
+    @property
+    def worst_asr(self) -> float:
+        value = self.cells["Worst ASR (%)"].value
+        return inf if value is None else value
 
 
 def stress(request: Request) -> list[Table]:
-    request = replace(request, entries=[entry for entry in request.entries if entry.attacked] or request.entries)
-    window = request.window or Window()
-    layout = arrange(request.entries, ["attack", "defense"])
-    attack, defense = ([key for key in layout.rows if owner(key) == kind] for kind in ("attack", "defense"))
-    setting = [key for key in layout.rows if key not in attack + defense]
-    figures = request.study.figures(request.entries, _MEASURES, window)
-    asr = {group: summary(group, _MEASURES[0], figures[_MEASURES[0]]) for group in layout.groups}
-    failing, remarks = caveats.against_fedavg(request.study, layout.groups)
+    """The ranking, and then every ASR behind it."""
+    comparison = Comparison.of(request)
+    measures = [ASR, MTA, FPR]
+    if kept_any(comparison):
+        measures.append(KEPT)
+    columns = comparison.columns(measures)
+    setting_keys = comparison.arrangement.keys_of("federation", "model")
+    keys = setting_keys + comparison.arrangement.keys_of("defense")
 
-    contests: dict[tuple, dict[tuple, list[Group]]] = defaultdict(lambda: defaultdict(list))
-    for group in ordered(layout.groups, setting):
-        contests[group.key(setting)][group.key(defense)].append(group)
-    rows = []
-    for contest in contests.values():
-        attacks = len({group.key(attack) for groups in contest.values() for group in groups})
-        ranked, complete = [], []
-        for groups in contest.values():
-            measured = [group for group in groups if asr[group].finite]
-            worst = max(measured, key=lambda group: asr[group].value or 0, default=groups[0])
-            cells = [
-                Cell(digits=0),
-                asr[worst],
-                Cell(remark=layout.attack(worst) + f" {FAILED_MARK}" * (worst in failing) if measured else ""),
-                *(summary(worst, measure, figures[measure]) for measure in _MEASURES[1:]),
-                Cell(len(measured), remark=f"of {attacks}" if len(measured) < attacks else "", digits=0),
-                seeds(worst),
-            ]
-            ranked.append(Row(list(map(shown, worst.key(setting + defense))), cells))
-            complete += ranked[-1:] * (len(measured) == attacks)
-        rows += _rank(ranked, complete)
+    lines = []
+    for field in _split(ordered(comparison.groups, setting_keys), setting_keys):
+        attack_count = len(_split(_attacked(field), comparison.arrangement.keys_of("attack")))
+        lines += _ranked([_line(comparison, columns, groups, keys, attack_count) for groups in _split(field, keys)])
 
-    columns = ["Rank", "Worst ASR (%)", "Worst attack", "MTA (%)", "FPR (%)", "Attacks", "Seeds"]
-    notes = [_NOTE, *caveats.notes(request.study, layout, _MEASURES, window), *remarks]
-    caption = caveats.caption(layout, _MEASURES, window)
-    ranking = Table("stress", "Defenses by their worst attack", caption, setting + defense, columns, rows, notes)
-    return [ranking, pivot(request, _EACH)]
+    ranking = Table(
+        name="stress",
+        title="Defenses by their worst attack",
+        caption=notes.caption(comparison, measures),
+        keys=keys,
+        columns=list(lines[0].cells),
+        rows=[Row(keys=line.keys, cells=list(line.cells.values())) for line in lines],
+        notes=[_NOTE, *notes.for_table(comparison, measures)],
+    )
+    return [ranking, *_EACH_ATTACK(request)]
+
+
+def _split(groups: Iterable[SeedGroup], keys: Sequence[str]) -> list[list[SeedGroup]]:
+    """The groups in lists that agree in those settings."""
+    parts = defaultdict(list)
+    for group in groups:
+        parts[group.values(keys)].append(group)
+    return list(parts.values())
+
+
+def _attacked(groups: Iterable[SeedGroup]) -> list[SeedGroup]:
+    return [group for group in groups if group.attacked]
+
+
+def _line(
+    comparison: Comparison,
+    columns: dict[Measure, Column],
+    groups: Sequence[SeedGroup],
+    keys: Sequence[str],
+    attack_count: int,
+) -> _Line:
+    """The line of a defense that has those groups. An attack-free one counts for all but the worst attack."""
+    asr, mta = columns[ASR], columns[MTA]
+    measured = [group for group in _attacked(groups) if asr[group].finite]
+    worst = max(measured, key=lambda group: asr[group].value or 0, default=None)
+    accurate = [group for group in groups if mta[group].finite]
+    least_accurate = min(accurate, key=lambda group: mta[group].value or 0, default=None)
+
+    def under(group: SeedGroup | None, column: Column) -> Cell:
+        if group is None:
+            return replace(column[groups[0]], value=None, spread=None)  # its remark says why there is no figure
+        return replace(column[group])
+
+    def attack_of(group: SeedGroup | None) -> Cell:
+        if group is None:
+            return Cell()
+        return Cell(remark=marked(comparison.arrangement.attack(group), comparison.potency.fails(group)))
+
+    is_complete = len(measured) == attack_count
+    warning = comparison.standing.warning(groups)
+    cells = {
+        "Rank": Cell(digits=0),
+        "Worst ASR (%)": under(worst, asr),
+        "Worst attack": attack_of(worst),
+        "MTA (%)": under(worst, mta),
+        "FPR (%)": under(worst, columns[FPR]),
+        "Worst MTA (%)": under(least_accurate, mta),
+        "Worst MTA under": attack_of(least_accurate),
+    }
+    if KEPT in columns:
+        cells["Most kept (%)"] = max((columns[KEPT][group] for group in groups), key=lambda cell: cell.value or 0)
+    cells["Attacks"] = Cell(value=len(measured), remark="" if is_complete else f"of {attack_count}", digits=0)
+    cells["Seeds"] = seed_count(groups)
+    if comparison.standing.warning(comparison.groups):
+        cells["Warning"] = Cell(remark=warning)
+    labels = [shown(value) for value in groups[0].values(keys)]
+    return _Line(
+        keys=labels,
+        cells=cells,
+        can_rank=bool(measured) and is_complete and not warning,
+        has_all_seeds=all(run.counts for group in groups for run in group.runs),
+    )
+
+
+def _ranked(lines: Sequence[_Line]) -> list[_Line]:
+    """The lines from best to worst, and then those that can have no rank. Equal ASRs share a rank."""
+    contenders = [line for line in lines if line.can_rank]
+    if len(contenders) == 1 and not contenders[0].has_all_seeds:
+        return list(lines)  # it is first only in that the others have not come as far
+    for line in contenders:
+        line.cells["Rank"].value = 1 + sum(other.worst_asr < line.worst_asr for other in contenders)
+    mark_best([line.cells["Worst ASR (%)"] for line in contenders], "lower")
+    return sorted(contenders, key=lambda line: line.worst_asr) + [line for line in lines if not line.can_rank]

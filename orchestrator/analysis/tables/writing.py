@@ -1,22 +1,34 @@
 """Tables as files."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from fl.files import write_bytes
+from fl.files import digest, write_bytes
+from grids.run import Plan
 from orchestrator.analysis.tables.formats import csv, latex, markdown
 from orchestrator.analysis.tables.model import Table
+from orchestrator.analysis.tables.named import NAMED
 
-FORMATS: dict[str, tuple[str, Callable[[Sequence[Table]], str]]] = {
-    "markdown": (".md", markdown.render),
-    "csv": (".csv", csv.render),
-    "latex": (".tex", latex.render),
+
+class FileFormat(NamedTuple):
+    suffix: str
+    render: Callable[[Sequence[Table]], str]
+
+
+FORMATS = {
+    "markdown": FileFormat(".md", markdown.render),
+    "csv": FileFormat(".csv", csv.render),
+    "latex": FileFormat(".tex", latex.render),
 }
 DOCUMENT = "all.tex"
+GRIDS = "grids"
+"""Within a result folder's `tables`, the folder that has one for each grid."""
 
 
 def write(tables: Sequence[Table], out: Path, formats: Iterable[str] = FORMATS) -> list[Path]:
-    """A file for each table and format and, with LaTeX, a whole document of them."""
+    """Write a file for each table and format and, with LaTeX, a whole document of them. Returns the files."""
     files: dict[Path, str] = {}
     for name in formats:
         suffix, render = FORMATS[name]
@@ -27,3 +39,20 @@ def write(tables: Sequence[Table], out: Path, formats: Iterable[str] = FORMATS) 
     for path, text in files.items():
         write_bytes(path, text.encode())
     return list(files)
+
+
+def write_for_grid(tables: Sequence[Table], out: Path, plan: Plan) -> list[Path]:
+    """Write the tables into a folder of that grid's own, and into `out` in place of any other grid's."""
+    own = write(tables, out / GRIDS / _folder_name(plan))
+    latest = write(tables, out)
+    ours = {path.name for path in (out / GRIDS).glob("*/*")}
+    ours |= {f"{name}{each.suffix}" for name in NAMED for each in FORMATS.values()}
+    for name in ours - {path.name for path in latest}:
+        (out / name).unlink(missing_ok=True)
+    return own + latest
+
+
+def _folder_name(plan: Plan) -> str:
+    """The grid's name and a digest of its runs, since a pilot has the name of the grid that it was cut from."""
+    name = re.sub(r"[^\w-]+", "-", plan.name, flags=re.ASCII).strip("-")[:60]
+    return f"{name or 'grid'}-{digest(sorted(run.id for run in plan.runs))[:8]}"

@@ -5,10 +5,12 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-from orchestrator.analysis.tables.formats.text import bands, blocks, headers, printable
-from orchestrator.analysis.tables.model import DASH, FAILED_MARK, Row, Table
+from orchestrator.analysis.characters import DASH, FAILED_MARK, printable
+from orchestrator.analysis.tables.formats.text import Header, bands, headers
+from orchestrator.analysis.tables.model import Cell, Row, Table
 
-_SPECIAL = {character: f"\\{character}" for character in "&%$#_{}"} | {
+_SPECIAL = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -21,16 +23,41 @@ _SPECIAL = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "±": r"$\pm$",
     FAILED_MARK: r"\dag{}",
     DASH: r"\textendash{}",
-    **{
-        letter: f"\\{macro}{{}}"
-        for letter, macro in zip("ßøØæÆłŁ", ("ss", "o", "O", "ae", "AE", "l", "L"), strict=True)
-    },
+    "ß": r"\ss{}",
+    "ø": r"\o{}",
+    "Ø": r"\O{}",
+    "æ": r"\ae{}",
+    "Æ": r"\AE{}",
+    "ł": r"\l{}",
+    "Ł": r"\L{}",
 }
-_ACCENTS = dict(
-    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
-)
-_PAGE_LINES, _PAGE_CHARACTERS, _FLOATS_IN_A_ROW = 62, 116, 8
-"""What a page holds in footnote size, with margins of 2 cm; and how many floats LaTeX can safely keep waiting."""
+_COMBINING_MARKS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
+_ACCENTS = dict(zip(_COMBINING_MARKS, "`'^~=u.\"rHvc", strict=True))
+_PAGE_LINES, _PAGE_DIGITS = 62, 116
+"""What a page holds in footnote size, with margins of 2 cm."""
+_RULE_LINES = 0.6
+_COLUMN_GAP = 3
+_FLOATS_IN_A_ROW = 8
+"""How many LaTeX can safely keep waiting."""
+
+
+def render(tables: Iterable[Table]) -> str:
+    floats = [text for table in tables for text in _floats(table)]
+    for place in range(_FLOATS_IN_A_ROW - 1, len(floats), _FLOATS_IN_A_ROW):
+        floats[place] += "\\clearpage\n"
+    return "% Needs \\usepackage{booktabs}.\n" + "\n".join(floats)
+
+
+def document(tables: Iterable[Table]) -> str:
+    return (
+        "\\documentclass{article}\n\\usepackage[margin=2cm]{geometry}\n\\usepackage{booktabs}\n"
+        f"\\begin{{document}}\n{render(tables)}\\end{{document}}\n"
+    )
+
+
+def escape(text: str) -> str:
+    """The text as LaTeX. A character that its base fonts lack stands as its code point."""
+    return re.sub("-(?=-)", "-{}", "".join(map(_character, printable(text))))
 
 
 def _character(character: str) -> str:
@@ -45,85 +72,98 @@ def _character(character: str) -> str:
     return f"(U+{ord(character):04X})"
 
 
-def escape(text: str) -> str:
-    """A character that LaTeX's base fonts lack stands as its code point."""
-    return re.sub("-(?=-)", "-{}", "".join(map(_character, printable(text))))
-
-
-def _body(table: Table, rows: Sequence[Row], band: range) -> Iterator[str]:
-    leading = blocks(table)
-    ruled = len({tuple(row.keys[:leading]) for row in rows}) < len(rows)
-    for position, row in enumerate(rows):
-        labels = list(map(escape, table.labels(row)))
-        if position and row.keys[:leading] == rows[position - 1].keys[:leading]:
-            labels[:leading] = [""] * leading
-        elif position and ruled:
-            yield r"\midrule"
-        cells = ((escape(row.cells[at].text), row.cells[at].best) for at in band)
-        # The braces keep a leading parenthesis from being read as an argument of the rule above.
-        line = " & ".join([*labels, *(rf"\textbf{{{text}}}" if best else text for text, best in cells)])
-        yield "{}" * line.startswith("(") + line + r" \\"
-
-
-def _tabular(table: Table, heads: Sequence[list[str]], rows: Sequence[Row], band: range) -> Iterator[str]:
-    yield rf"\begin{{tabular}}{{{'l' * len(table.keys)}{'r' * len(band)}}}"
-    yield r"\toprule"
-    upper, lower = zip(*(heads[at] for at in band), strict=True)
-    if any(upper):
-        yield " & ".join([""] * len(table.keys) + list(map(escape, upper))) + r" \\"
-    yield " & ".join(map(escape, [*table.keys, *lower])) + r" \\"
-    yield r"\midrule"
-    yield from _body(table, rows, band)
-    yield from (r"\bottomrule", r"\end{tabular}")
-
-
-def _width(text: str) -> float:
-    """In digits, roughly."""
-    return sum(0.65 if character in " .,:()-fijlrt" else 1.4 if character in "±%mwMW" else 1 for character in text)
-
-
-def _pages(table: Table, length: int) -> Iterator[list[Row]]:
-    """Rivals stay on one page if they fit. The rule above them takes most of a line."""
-    page: list[Row] = []
-    used, leading = 0.0, blocks(table)
-    for _, block in groupby(table.rows, lambda row: row.keys[:leading]):
-        rivals = list(block)
-        for part in (rivals[at : at + length] for at in range(0, len(rivals), length)):
-            if page and used + len(part) > length:
-                yield page
-                page, used = [], 0
-            page += part
-            used += len(part) + 0.6
-    yield page
-
-
 def _floats(table: Table) -> Iterator[str]:
-    """A table that is too wide or too long for a page is continued."""
-    columns = zip(*([*table.labels(row), *(cell.text for cell in row.cells)] for row in table.rows), strict=True)
+    """One environment, or several if the table is too wide or too long for a page."""
     heads = headers(table)
-    titles = [[key] for key in table.keys] + heads
-    widths = [max(map(_width, (*lines, *texts))) + 3 for lines, texts in zip(titles, columns, strict=True)]
-    across = bands(widths[len(table.keys) :], _PAGE_CHARACTERS - sum(widths[: len(table.keys)]))
     notes = " ".join(table.notes)
-    pages = list(_pages(table, max(20, _PAGE_LINES - int(_width(notes) // _PAGE_CHARACTERS))))
-    parts = [(rows, band) for band in across for rows in pages]
+    lines_a_page = max(20, _PAGE_LINES - int(_width(notes) // _PAGE_DIGITS))
+    pages = list(_pages(table, lines_a_page))
+    parts = [(rows, band) for band in _bands(table, heads) for rows in pages]
     for number, (rows, band) in enumerate(parts):
-        caption = escape(f"{table.title}, continued." if number else f"{table.title}. {table.caption}")
-        lines = [r"\begin{table}[tbp]", r"\centering\footnotesize", rf"\caption{{{caption}}}"]
-        lines += [rf"\label{{tab:{table.name}}}"] * (not number) + [r"\smallskip", *_tabular(table, heads, rows, band)]
+        lines = [r"\begin{table}[tbp]", r"\centering\footnotesize"]
+        if number == 0:
+            lines += [_caption(f"{table.title}. {table.caption}"), rf"\label{{tab:{table.name}}}"]
+        else:
+            lines.append(_caption(f"{table.title}, continued."))
+        lines += [r"\smallskip", *_tabular(table, heads, rows, band)]
         if notes and number == len(parts) - 1:
             lines += [r"\par\smallskip\raggedright", escape(notes)]
         yield "\n".join([*lines, r"\end{table}", ""])
 
 
-def render(tables: Iterable[Table]) -> str:
-    floats = enumerate((text for table in tables for text in _floats(table)), 1)
-    texts = (text + "\\clearpage\n" * (number % _FLOATS_IN_A_ROW == 0) for number, text in floats)
-    return "% Needs \\usepackage{booktabs}.\n" + "\n".join(texts)
+def _caption(text: str) -> str:
+    return rf"\caption{{{escape(text)}}}"
 
 
-def document(tables: Iterable[Table]) -> str:
-    return (
-        "\\documentclass{article}\n\\usepackage[margin=2cm]{geometry}\n\\usepackage{booktabs}\n"
-        f"\\begin{{document}}\n{render(tables)}\\end{{document}}\n"
-    )
+def _width(text: str) -> float:
+    """In digits, roughly."""
+    narrow = sum(character in " .,:()-fijlrt" for character in text)
+    wide = sum(character in "±%mwMW" for character in text)
+    return len(text) - 0.35 * narrow + 0.4 * wide
+
+
+def _bands(table: Table, heads: Sequence[Header]) -> list[range]:
+    """The columns in ranges that each fit on a page beside the keys."""
+
+    def widths(lines: Sequence[Sequence[str]]) -> list[float]:
+        return [max(map(_width, column)) + _COLUMN_GAP for column in zip(*lines, strict=True)]
+
+    key_widths = widths([table.keys, *map(table.labels, table.rows)])
+    header_lines = [[head.upper for head in heads], [head.lower for head in heads]]
+    cell_widths = widths(header_lines + [[cell.text for cell in row.cells] for row in table.rows])
+    return bands(cell_widths, _PAGE_DIGITS - sum(key_widths))
+
+
+def _pages(table: Table, length: int) -> Iterator[list[Row]]:
+    """The rows of each page. Rivals stay on one if they fit."""
+    page: list[Row] = []
+    used, leading = 0.0, table.leading_keys
+    for _, block in groupby(table.rows, lambda row: row.keys[:leading]):
+        rivals = list(block)
+        for start in range(0, len(rivals), length):
+            part = rivals[start : start + length]
+            if page and used + len(part) > length:
+                yield page
+                page, used = [], 0
+            page += part
+            used += len(part) + _RULE_LINES
+    yield page
+
+
+def _tabular(table: Table, heads: Sequence[Header], rows: Sequence[Row], band: range) -> Iterator[str]:
+    upper = [escape(heads[place].upper) for place in band]
+    lower = [escape(heads[place].lower) for place in band]
+    yield rf"\begin{{tabular}}{{{'l' * len(table.keys)}{'r' * len(band)}}}"
+    yield r"\toprule"
+    if any(upper):
+        yield _line([""] * len(table.keys) + upper)
+    yield _line([*map(escape, table.keys), *lower])
+    yield r"\midrule"
+    yield from _body(table, rows, band)
+    yield r"\bottomrule"
+    yield r"\end{tabular}"
+
+
+def _body(table: Table, rows: Sequence[Row], band: range) -> Iterator[str]:
+    """A block of rivals names what they met only once, and has a rule above it."""
+    leading = table.leading_keys
+    has_blocks = len({tuple(row.keys[:leading]) for row in rows}) < len(rows)
+    previous = None
+    for row in rows:
+        labels = list(map(escape, table.labels(row)))
+        if previous and row.keys[:leading] == previous.keys[:leading]:
+            labels[:leading] = [""] * leading
+        elif previous and has_blocks:
+            yield r"\midrule"
+        yield _line([*labels, *(_cell(row.cells[place]) for place in band)])
+        previous = row
+
+
+def _cell(cell: Cell) -> str:
+    return rf"\textbf{{{escape(cell.text)}}}" if cell.best else escape(cell.text)
+
+
+def _line(fields: Sequence[str]) -> str:
+    line = " & ".join(fields) + r" \\"
+    # The braces keep a leading parenthesis from being read as an argument of the rule above.
+    return "{}" + line if line.startswith("(") else line

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from orchestrator.analysis.tables.formats.text import printable
+from orchestrator.analysis.characters import printable
 from orchestrator.analysis.tables.model import Table
 
 _MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|(?<=\w)@")

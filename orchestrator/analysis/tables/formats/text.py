@@ -1,43 +1,47 @@
 """What the formats share."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from orchestrator.analysis.tables.layout import owner
+from orchestrator.analysis.characters import printable
 from orchestrator.analysis.tables.model import Table
 
+_NARROWEST_HEADER = 9
 
-def printable(text: str) -> str:
-    """On one line, with control characters spelt out."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+class Header(NamedTuple):
+    """A column's header on two lines, so that it is hardly wider than its figures."""
+
+    upper: str
+    """May be empty."""
+    lower: str
 
 
 def bands(widths: Sequence[float], room: float) -> list[range]:
-    """The columns in runs that each fit the room; one that is too wide stands alone."""
+    """The columns' places in ranges that each fit the room; one that is too wide stands alone."""
     starts, used = [0], 0.0
-    for position, width in enumerate(widths):
+    for place, width in enumerate(widths):
         if used and used + width > room:
-            starts.append(position)
+            starts.append(place)
             used = 0
         used += width
-    return [range(start, stop) for start, stop in zip(starts, [*starts[1:], len(widths)], strict=True)]
+    stops = [*starts[1:], len(widths)]
+    return [range(start, stop) for start, stop in zip(starts, stops, strict=True)]
 
 
-def headers(table: Table) -> list[list[str]]:
-    """Two lines for each column, so that it is hardly wider than its figures. The first may be empty."""
-    widths = (max(len(row.cells[at].text) for row in table.rows) for at in range(len(table.columns)))
-    return list(map(_lines, map(printable, table.columns), widths))
+def headers(table: Table) -> list[Header]:
+    found = []
+    for place, text in enumerate(table.columns):
+        widest_cell = max(len(row.cells[place].text) for row in table.rows)
+        found.append(_on_two_lines(printable(text), widest_cell))
+    return found
 
 
-def blocks(table: Table) -> int:
-    """How many keys come before the defense. Rows that agree in them are rivals."""
-    return next((at for at, key in enumerate(table.keys) if owner(key) == "defense"), 0)
-
-
-def _lines(header: str, width: int) -> list[str]:
-    if ": " in header:
-        return header.rsplit(": ", 1)
-    breaks = [at for at, character in enumerate(header) if character == " "]
-    if len(header) <= max(width, 9) or not breaks:
-        return ["", header]
-    at = min(breaks, key=lambda at: max(at, len(header) - at - 1))
-    return [header[:at], header[at + 1 :]]
+def _on_two_lines(text: str, width: int) -> Header:
+    if ": " in text:
+        return Header(*text.rsplit(": ", 1))
+    spaces = [place for place, character in enumerate(text) if character == " "]
+    if len(text) <= max(width, _NARROWEST_HEADER) or not spaces:
+        return Header("", text)
+    middle = min(spaces, key=lambda place: max(place, len(text) - place - 1))
+    return Header(text[:middle], text[middle + 1 :])

@@ -12,12 +12,13 @@ from markdown_it import MarkdownIt
 from rich.cells import cell_len
 from rich.console import Console
 
-from orchestrator.analysis.tables import write_all
+from orchestrator.analysis.characters import printable
+from orchestrator.analysis.tables import print_main, write_all
 from orchestrator.analysis.tables.formats import csv as csv_format
 from orchestrator.analysis.tables.formats import latex, markdown, terminal
-from orchestrator.analysis.tables.formats.text import printable
 from orchestrator.analysis.tables.model import Cell, Row, Table
-from tests.orchestrator.results.made import planned, printed, write
+from tests.orchestrator.analysis.made import planned, printed, write
+from tests.support import spawn
 
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 NAMES = [
@@ -30,7 +31,11 @@ TEXTS = st.sampled_from(NAMES) | st.text("ab1_*`[]()<>&|\\!#~$=+-@;:\"',\n\t é"
 
 
 def table_of(text):
-    return Table("made", "Title", "Caption.", ["defense"], [text], [Row([text], [Cell(remark=text)])], [f"Of {text}"])
+    return made_table(["defense"], [text], [Row([text], [Cell(remark=text)])], [f"Of {text}"])
+
+
+def made_table(keys, columns, rows, notes):
+    return Table(name="made", title="Title", caption="Caption.", keys=keys, columns=columns, rows=rows, notes=notes)
 
 
 def compiled(folder):
@@ -71,9 +76,26 @@ def test_a_wide_table_is_folded_to_the_terminal_and_loses_no_figure(count, width
     rows = [Row(["防御", name], [Cell(1000 * n + at, 0.5) for at in range(count)]) for n, name in enumerate("ab", 1)]
     console = Console(width=width)
     with console.capture() as captured:
-        terminal.show(Table("made", "Title", "", ["attack", "defense"], ["ASR (%)"] * count, rows), console)
+        terminal.show(made_table(["attack", "defense"], ["ASR (%)"] * count, rows, []), console)
     assert max(map(cell_len, captured.get().splitlines())) <= width
     assert all(captured.get().count(cell.text) == 1 for row in rows for cell in row.cells)
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "latin-1"])
+def test_a_terminal_that_lacks_our_characters_gets_aligned_stand_ins(tmp_path, encoding):
+    runs = [write(tmp_path, planned("fedavg")), write(tmp_path, planned(label="防御"))]
+    stream = io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)
+    print_main(tmp_path, [run.id for run in runs], Console(file=stream, width=200))
+    rows = [line for line in stream.buffer.getvalue().decode(encoding).splitlines() if line.startswith("lga (+)")]
+    assert len(rows) == 2 and len(rows[0]) == len(rows[1]) and r"\u9632\u5fa1" in rows[1]
+    assert ("90.00 +- 0.00" if encoding == "ascii" else "90.00 ± 0.00") in rows[0]
+
+
+@pytest.mark.parametrize("arguments", ["tables --format markdown", "status", "merge --out 防"])
+def test_no_command_fails_on_an_ascii_terminal(tmp_path, arguments):
+    write(tmp_path / "results", planned(label="防御"))
+    done = spawn(*arguments.split(), env={"PYTHONIOENCODING": "ascii"}, cwd=tmp_path)
+    assert done.returncode == 0 and r"\u9632" in done.stdout, done.stderr
 
 
 def test_the_best_of_each_measure_among_rivals_is_bold(tmp_path):
@@ -100,7 +122,7 @@ def test_latex_compiles_whatever_the_names(tmp_path):
 @needs_latex
 def test_a_table_too_long_and_wide_for_a_page_is_continued(tmp_path):
     rows = [Row([f"attack {n // 6}", f"defense {n}"], [Cell(100, 10)] * 14) for n in range(700)]
-    table = Table("made", "Title", "Caption.", ["attack", "defense"], ["ASR (%)"] * 14, rows, ["A note."] * 8)
+    table = made_table(["attack", "defense"], ["ASR (%)"] * 14, rows, ["A note."] * 8)
     (tmp_path / "all.tex").write_text(latex.document([table]))
     log = compiled(tmp_path)
     assert "Overfull" not in log and "too large" not in log

@@ -2,13 +2,15 @@
 
 import csv
 import io
+import json
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from fedmast.columns import FEATURES
-from fl.files import digest
-from grids.run import Plan, Run
+from fl.files import digest, file_digest
+from grids.run import ADDED_SETTINGS, Plan, Run, completed
 from orchestrator.store import manifest, rows
 from orchestrator.store.claims import Claim
 from orchestrator.store.folder import ROUNDS, UPDATES, RunFolder
@@ -17,14 +19,15 @@ from tests.support import call
 FEDMAST = {"defense.spectral_floor": 1.2, "defense.ablate": [], "defense.containment": "median"}
 
 
-def planned(defense="fedmast", attack="lga", tables=(), label=None, revision=1, **settings):
+def planned(defense="fedmast", attack="lga", tables=(), label=None, revision=1, attack_revision=1, **settings):
     """Write a dotted setting with two underscores."""
     config = {"dataset": "digits", "clients": 4, "clients_per_round": 4, "rounds": 4, "alpha": 0.9, "seed": 0}
     config |= {"model": "tiny-resnet18", "attack": attack, "defense": defense, "budget": 0}
     config |= {} if attack == "none" else {"budget": 1, "start": 1, "stop": None}
     config |= (FEDMAST if defense == "fedmast" else {}) | {k.replace("__", "."): v for k, v in settings.items()}
     labels = {"model": config["model"], "attack": attack, "defense": label or defense}
-    revisions = {"federation": 1, "defense": revision}
+    config = completed(config)
+    revisions = {"federation": 1, "attack": attack_revision, "defense": revision}
     selective = defense not in ("fedavg", "trimmed-mean")
     return Run(digest([config, revisions]), config, revisions, labels=labels, tables=list(tables), selective=selective)
 
@@ -64,8 +67,13 @@ def write(results, run, state="done", reached=None, decisions=None, updates=None
     count = run.config["rounds"] if reached is None else reached
     environment, cause = {"cpu": rounds.pop("cpu", "test"), "client_actors": 1}, rounds.pop("cause", "out of memory")
     values = {field.name: 0.0 for field in rows.ROUND_COLUMNS} | {"mta": 0.9, "asr": 0.01, "policy": "mean"}
-    values |= {"run_id": run.id, "round": list(range(count + 1)), "weights_hash": "", "events": [[]] * (count + 1)}
+    values |= {"run_id": run.id, "round": list(range(count + 1)), "events": [[]] * (count + 1)}
+    values |= {"asr_floor": None, "kernels": "torch", "weights_hash": [f"{round:016x}" for round in range(count + 1)]}
     columns = {k: v if isinstance(v, list) else [v] * (count + 1) for k, v in (values | rounds).items()}
+    for round in range(count + 1):
+        if round % run.config["evaluate_every"] and round != run.config["rounds"]:
+            for name in ("mta", "asr", "asr_floor", "loss"):
+                columns[name] = [*columns[name][:round], None, *columns[name][round + 1 :]]
     folder = RunFolder.of(run, results)
     claim = Claim.take(folder.path)
     folder.begin(claim, run, fingerprint, environment)
@@ -78,6 +86,41 @@ def write(results, run, state="done", reached=None, decisions=None, updates=None
         folder.fail(claim, cause, None)
     claim.release()
     return run
+
+
+def as_released(path):
+    """Take from a result folder, or a merged one, all that release 0.1.0 did not store."""
+
+    def old_config(config):
+        return {key: value for key, value in config.items() if key not in ADDED_SETTINGS}
+
+    for file in path.rglob("*.parquet"):
+        table = pq.read_table(file)
+        added = {"asr_floor", "kernels", "alias", "diverged", *ADDED_SETTINGS}
+        table = table.drop_columns([name for name in table.column_names if name in added])
+        if "config" in table.column_names:
+            configs = [json.dumps(old_config(json.loads(text))) for text in table["config"].to_pylist()]
+            table = table.set_column(table.column_names.index("config"), "config", [configs])
+        pq.write_table(table, file)
+    for file in path.glob("manifest/*.json"):
+        plan = json.loads(file.read_text())
+        runs = [run | {"config": old_config(run["config"])} for run in plan["runs"]]
+        file.write_text(json.dumps(plan | {"runs": runs}))
+    for file in path.glob("runs/*/state.json"):
+        record = {
+            key: value for key, value in json.loads(file.read_text()).items() if key not in ("examined", "diverged")
+        }
+        for name in record["files"]:
+            stat = (file.parent / name).stat()
+            record["files"][name] = [stat.st_size, stat.st_mtime_ns, file_digest(file.parent / name)]
+        file.write_text(json.dumps(record))
+
+
+def bold(*args):
+    """The defenses that have a bold cell in the Markdown table."""
+    lines = [line.split(" | ") for line in printed("tables", *args, "--format", "markdown").splitlines() if "|" in line]
+    place = [name.strip("| ") for name in lines[0]].index("defense")
+    return {cells[place].strip("| ") for cells in lines if any("**" in cell for cell in cells)}
 
 
 def printed(*args):

@@ -2,19 +2,21 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
+from fedmast.columns import FEATURES
 from grids.planning import plan
-from grids.reading import TABLES
-from orchestrator.analysis.results.entry import Entry
+from orchestrator.analysis.results.found import FoundRun
+from orchestrator.analysis.study.arrangement import arrange
+from orchestrator.analysis.study.groups import grouped
 from orchestrator.analysis.tables import print_main, published, write_all
-from orchestrator.analysis.tables.layout import arrange, grouped
 from orchestrator.analysis.tables.named import NAMED
-from tests.orchestrator.results.made import planned, printed, refused, sheet, write
+from tests.orchestrator.analysis.made import bold, planned, printed, refused, sheet, write
 
 SETTINGS = st.fixed_dictionaries(
     {
@@ -30,8 +32,8 @@ SETTINGS = st.fixed_dictionaries(
 
 @given(st.lists(SETTINGS, min_size=1, max_size=14), st.sampled_from([[], ["alpha"], ["attack", "defense"]]))
 def test_runs_share_a_cell_exactly_if_they_differ_only_in_the_seed(settings, rows):
-    layout = arrange([Entry(planned(**each)) for each in settings], rows)
-    assert len({group.key(layout.keys) for group in layout.groups}) == len(layout.groups)
+    layout = arrange([FoundRun(planned=planned(**each)) for each in settings], rows)
+    assert len({group.values(layout.keys) for group in layout.groups}) == len(layout.groups)
     assert len(layout.groups) == len({tuple(sorted((each | {"seed": 0}).items())) for each in settings})
     varies = len({each["alpha"] for each in settings}) > 1
     assert ("alpha" in layout.keys + layout.followers) == (varies or "alpha" in rows)
@@ -92,7 +94,7 @@ def test_unfinished_runs_are_shown_and_not_counted(tmp_path):
 
 def test_every_table_comes_out_of_a_folder_in_which_nothing_has_finished(tmp_path):
     write(tmp_path, planned(attack="covert-layers"), "pending")
-    assert {row["table"] for row in sheet(tmp_path, "--table", ",".join(TABLES))} >= set(TABLES) == set(NAMED)
+    assert {row["table"] for row in sheet(tmp_path, "--table", ",".join(NAMED))} >= set(NAMED)
     assert all(path.stat().st_size for path in write_all(tmp_path))
 
 
@@ -110,7 +112,7 @@ def test_an_attack_that_fails_against_fedavg_is_marked_even_where_fedavg_is_not_
 
 def test_figures_from_the_jpeg_copy_say_so(tmp_path):
     write(tmp_path, planned(dataset="cifar10-jpeg"))
-    assert all("not comparable" in row["notes"] for row in sheet(tmp_path))
+    assert all("not the paper's data" in row["notes"] for row in sheet(tmp_path))
 
 
 def test_a_table_takes_runs_tagged_for_it_and_untagged_ones_that_suit_it(tmp_path):
@@ -120,8 +122,9 @@ def test_a_table_takes_runs_tagged_for_it_and_untagged_ones_that_suit_it(tmp_pat
         write(tmp_path, planned("mine.py@0123456789abcdef:Mine", label="Mine", budget=budget))
     write(tmp_path, planned("flame"))
     taken = {(row["defense"], row["budget"]) for row in sheet(tmp_path, "--table", "budget")}
-    assert taken == {("fedmast", 1), ("Mine", 1), ("Mine", 3)}
-    assert len(sheet(tmp_path, "--table", "axes")) == 1  # borrowed from main
+    assert taken == {("fedmast", 1), ("Mine", 1), ("Mine", 3), ("flame", 1)}
+    assert "Left out: 1 of the runs" in printed("tables", tmp_path, "--table", "budget")
+    assert len(sheet(tmp_path, "--table", "axes")) == 2  # no grid names it, so it takes all that suit it
     assert "'adaptive'" in refused("tables", tmp_path, "--table", "adaptive")
 
 
@@ -144,7 +147,7 @@ def test_print_main_shows_just_the_given_runs_on_80_columns(tmp_path):
 def test_where_keeps_the_runs_that_meet_it(tmp_path, condition, count):
     write(tmp_path, planned(alpha=0.3, client__lr=[0.003]))
     write(tmp_path, planned(alpha=0.5, client__lr=[0.003, 0.004]))
-    write(tmp_path, planned("fedavg"))
+    write(tmp_path, planned("fedavg", client__lr=[0.1]))
     assert len(sheet(tmp_path, "--table", "main", "--where", condition)) == count
 
 
@@ -190,7 +193,7 @@ def paper():
 
 
 def test_every_published_figure_is_for_exactly_one_run_of_the_paper_preset(paper):
-    groups = grouped(map(Entry, paper))
+    groups = grouped(FoundRun(planned=run) for run in paper)
     for run in published.reported_runs():
         assert sum(not published.differences(group, run) for group in groups) == 1, run
 
@@ -205,13 +208,71 @@ def test_a_published_figure_stands_beside_ours_over_the_same_rounds(tmp_path, pa
     assert sheet(tmp_path, "--table", "adaptive", "--published", "--window", "all")[0]["Paper: ASR (%)"] == 1.53
 
 
-@pytest.mark.parametrize("change", ["dataset=digits", "attack.covert-layers.mix=0.5", "defense.fedmast.k=2"])
-def test_no_published_figure_is_shown_for_another_setting(tmp_path, change):
-    for run in plan("paper", [change]).runs:
-        if "adaptive" in run.tables and run.config["defense"] == "fedmast":
-            write(tmp_path, run, "pending")
-    text = printed("tables", tmp_path, "--table", "adaptive", "--published")
-    assert "1.53" not in text and "No published figure applies" in text
+def test_any_setting_that_differs_from_the_papers_rules_its_figure_out(paper):
+    theirs = {"attack": "lga", "defense": "fedmast"}
+    run = next(run for run in paper if not published.differences(grouped([FoundRun(planned=run)])[0], theirs))
+    for key in [*run.config, "attack.of_a_later_release"]:
+        (group,) = grouped([FoundRun(planned=replace(run, config=run.config | {key: 60}))])
+        assert published.differences(group, theirs) == ([] if key in ("seed", "evaluate_every") else [key])
+
+
+def test_sybils_get_no_published_figure_and_a_note_says_why(tmp_path):
+    for run in plan("budget", ["attack.lga.sybils=60"]).runs:
+        write(tmp_path, run, "pending")
+    (first, *_) = sheet(tmp_path, "--table", "budget", "--published")
+    assert not any("Paper" in name for name in first) and "The nearest has attack.sybils 60." in first["notes"]
+
+
+def test_a_half_finished_merge_of_the_headline_preset_has_tables_beside_the_paper(tmp_path):
+    runs = plan("headline").runs
+    for run in runs:
+        is_done = run.config["attack"] in ("none", "covert-layers")
+        write(tmp_path / "r", run, "done" if is_done else "pending", updates=dict.fromkeys(FEATURES))
+    printed("merge", tmp_path / "r", "--out", tmp_path / "m")
+    rows = sheet(tmp_path / "m", "--published")
+    main = {(row["attack"], row["defense"]): row for row in rows if row["table"] == "main"}
+    assert len(main) == len(runs) == 27 and main["dba", "fedmast"]["ASR (%) remark"] == "pending"
+    papers = {pairing: row["Paper: ASR, whole run (%)"] for pairing, row in main.items()}
+    assert {pairing: asr for pairing, asr in papers.items() if asr} == {("covert-layers", "fedmast"): 1.53}
+    assert "differ from the paper's runs in budget" in rows[0]["notes"]
+    assert not any(row["Rank"] for row in rows)
+
+
+def test_a_components_setting_narrows_only_the_runs_that_have_it(tmp_path):
+    for tau in (2, 3):
+        write(tmp_path, planned("mine", defense__tau=tau))
+    write(tmp_path, planned("other", defense__tau=9))
+    write(tmp_path, planned("fedavg"))
+    write(tmp_path, planned("fedavg", "none"))
+    rows = sheet(tmp_path, "--table", "main", "--where", "defense.tau=3", "--where", "start=1")
+    assert {(row["attack"], row["defense"]) for row in rows} == {("lga", "mine"), ("lga", "fedavg"), ("none", "fedavg")}
+    said = "keeps 3 of 5 runs, 2 of them because they have no such setting; no run is left of defense other."
+    assert said in rows[0]["notes"]
+    assert "defense.tau is 2, 3, 9" in refused("tables", tmp_path, "--where", "defense.tau=4")
+
+
+def checkpoint(number):
+    return f"start{number}.pt@{number:016x}"
+
+
+@pytest.mark.parametrize(("key", "value"), [("init", checkpoint), ("pretrain.seed", int)])
+def test_seeds_that_each_have_their_own_start_are_averaged_unless_asked_for_apart(tmp_path, key, value):
+    for defense in ("fedavg", "fedmast"):
+        for seed in range(3):
+            write(tmp_path, planned(defense, seed=seed, **{key: value(seed)}), mta=0.7 + seed / 10)
+    rows = sheet(tmp_path, "--table", "main")
+    assert [(row["MTA (%)"], row["Seeds"], row["attack fails"]) for row in rows] == [(80, 3, "true")] * 2
+    assert f"Each seed has its own {key}" in rows[0]["notes"]
+    assert sorted(row["MTA (%)"] for row in sheet(tmp_path, "--rows", key)) == [70, 70, 80, 80, 90, 90]
+
+
+@pytest.mark.parametrize("starts", [{"flame": (0, 1), "fedmast": (1, 0)}, {"flame": (0, 1), "fedmast": (2, 3)}])
+def test_starts_that_differ_between_defenses_are_not_averaged(tmp_path, starts):
+    for defense, numbers in starts.items():
+        for seed, number in enumerate(numbers):
+            write(tmp_path, planned(defense, seed=seed, init=checkpoint(number)), asr=number / 10 + seed / 20)
+    assert [row["Seeds"] for row in sheet(tmp_path, "--table", "main")] == [1] * 4
+    assert bold(tmp_path, "--table", "main") == set()
 
 
 def test_the_light_commands_import_no_heavy_library(tmp_path):

@@ -12,10 +12,11 @@ from scipy.spatial.distance import mahalanobis
 
 from fedmast.columns import BANK, FEATURES
 from fedmast.robust import z_scores
-from orchestrator.analysis.results.entry import Entry
+from orchestrator.analysis.results.found import FoundRun
+from orchestrator.analysis.study.groups import over_seeds
+from orchestrator.analysis.study.windows import FINAL
 from orchestrator.analysis.tables.pairs import PAIRS, distances, round_z_scores
-from orchestrator.analysis.tables.statistics import Window, over_seeds, t_quantile
-from tests.orchestrator.results.made import planned, sheet, write
+from tests.orchestrator.analysis.made import planned, sheet, write
 
 
 def test_one_seed_gives_mean_and_deviation_over_the_final_half(tmp_path):
@@ -46,16 +47,11 @@ def test_a_window_takes_just_its_rounds(tmp_path, window, mta):
 
 @pytest.mark.parametrize(("length", "first"), [(1, 1), (5, 3), (100, 51), (200, 101), (500, 401)])
 def test_the_final_window_is_100_rounds_or_half_a_shorter_run(length, first):
-    assert Window().rounds(Entry(planned(rounds=length))) == (first, length)
-
-
-@pytest.mark.parametrize("freedom", [1, 2, 3, 4, 9, 30, 999])
-def test_t_quantiles_equal_scipys(freedom):
-    assert t_quantile(freedom) == approx(stats.t.ppf(0.975, freedom), rel=1e-9)
+    assert FINAL.rounds(FoundRun(planned=planned(rounds=length))) == (first, length)
 
 
 @given(st.lists(st.integers(0, 1000), min_size=2, max_size=12))
-def test_the_interval_equals_scipys(values):
+def test_the_interval_is_students(values):
     assert over_seeds(values) == approx((np.mean(values), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)))
 
 
@@ -71,8 +67,8 @@ def test_decisions_are_counted_over_the_attack_window(tmp_path):
 
 def test_in_a_round_that_keeps_the_model_nobody_is_selected_and_the_accepted_are_no_false_positives(tmp_path):
     write(tmp_path, planned(rounds=1), decisions=["M B b b"], updates={"selected": False})
-    (row,) = sheet(tmp_path, "--metric", "selection,fpr")
-    assert (row["Mal. sel. (%)"], row["FPR (%)"]) == approx((0, 200 / 3))
+    (row,) = sheet(tmp_path, "--metric", "selection,recall,fpr")
+    assert (row["Mal. sel. (%)"], row["Recall (%)"], row["FPR (%)"]) == approx((0, 0, 200 / 3))
 
 
 def test_an_attack_free_run_has_an_fpr_over_all_rounds_and_a_mean_has_none(tmp_path):
@@ -176,8 +172,45 @@ def test_any_numeric_column_is_a_metric_whatever_its_name(tmp_path):
     assert {row["defense"]: row[name] for row in sheet(tmp_path, "--metric", name)} == {"mine": 3, "theirs": None}
 
 
-def test_a_loss_that_is_not_finite_is_shown_as_such(tmp_path):
-    for seed, loss in enumerate([math.inf, 1.0]):
-        write(tmp_path, planned(seed=seed), loss=loss)
-    assert [row["Loss"] for row in sheet(tmp_path, "--metric", "loss", "--rows", "seed")].count(math.inf) == 1
-    assert sheet(tmp_path, "--metric", "loss")[0]["Loss"] == math.inf
+def test_sybils_count_as_updates_of_one_client(tmp_path):
+    sybils = {
+        "client": [7, 7, 1, 2] * 2,
+        "alias": [901, 902, 903, 904, 905, 906, 903, 904],
+        "samples": [5, 5, 10, 20] * 2,
+    }
+    write(tmp_path, planned(rounds=2), decisions=["m M b B", "m m B B"], updates=sybils)
+    whole, clients, sizes = sheet(tmp_path, "--table", "detection")
+    assert (whole["Recall (%)"], whole["FPR (%)"], whole["Perfect rounds (%)"]) == (75, 25, 50)
+    assert (clients["Clients remark"], sizes["Recall, small (%)"], sizes["FPR, medium (%)"]) == (1, 75, 50)
+
+
+def test_squeeze_pairs_says_which_runs_have_no_features(tmp_path):
+    write(tmp_path, planned())
+    write(tmp_path, planned("fedavg"), updates=dict.fromkeys(FEATURES))
+    write(tmp_path, planned("flame"), updates={BANK[-1]: None})
+    rows = sheet(tmp_path, "--table", "squeeze-pairs")
+    assert [row["defense"] for row in rows if row["Pair 1 (%)"] is not None] == ["fedmast"]
+    assert "2 of the runs have no stored features" in rows[0]["notes"]
+
+
+@given(st.integers(1, 12), st.integers(1, 6), st.integers(0, 12), st.integers(0, 12))
+def test_a_window_is_averaged_over_just_its_evaluated_rounds(tmp_path_factory, length, every, one, other):
+    first, last = sorted([min(one, length), other])
+    results, values = tmp_path_factory.mktemp("results"), [0.6 + round**2 / 400 for round in range(length + 1)]
+    write(results, planned(rounds=length, evaluate_every=every), mta=values)
+    (row,) = sheet(results, "--metric", "mta,floor", "--window", f"{first}-{last}")
+    seen = [100 * values[r] for r in range(first, min(last, length) + 1) if r % every == 0 or r == length]
+    if seen:
+        assert row["MTA (%)"] == approx(np.mean(seen))
+        assert row.get("MTA (%) spread") == (approx(np.std(seen)) if len(seen) > 1 else None)
+    else:
+        assert (row["MTA (%)"], row["MTA (%) remark"]) == (None, "not evaluated") and "wider" in row["notes"]
+    assert row["Floor (%)"] == 1
+    assert (f"evaluated every {every} rounds" in row["statistic"]) == (every > 1)
+
+
+def test_the_floor_of_a_changing_trigger_is_that_trigger_on_an_unattacked_model(tmp_path):
+    run = planned(attack="a3fl", attack_revision=2, start=2)
+    write(tmp_path, run, asr=[0.02, 0.02, 0.7, 0.8, 0.9], asr_floor=[None, None, 0.5, 0.6, 0.7])
+    floors = [sheet(tmp_path, "--metric", "floor", "--window", rounds)[0]["Floor (%)"] for rounds in ("3-4", "0-1")]
+    assert floors == approx([65, 2])

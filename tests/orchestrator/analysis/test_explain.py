@@ -4,7 +4,7 @@ import math
 import pytest
 
 from fedmast.columns import AXES
-from tests.orchestrator.results.made import planned, printed, refused, sheet, write
+from tests.orchestrator.analysis.made import planned, printed, refused, sheet, write
 from tests.support import TINY, call
 
 
@@ -61,3 +61,12 @@ def test_a_real_run_is_tabled_and_its_rejections_agree_with_its_axes(tmp_path):
     assert flagged and all(sum(c["axes"][axis]["above"] for axis in AXES[:3]) >= 2 for c in flagged)
     (row,) = sheet(results, "--table", "main")
     assert row["Mal. sel. (%)"] == 25 * sum(client["malicious"] and client["selected"] for client in clients)
+
+
+def test_sybils_are_told_apart_by_their_aliases_in_a_round_that_was_not_evaluated(tmp_path):
+    sybils = {"client": [7, 7, 1] * 2, "alias": [901, 902, 903] * 2}
+    run = write(tmp_path, planned("mine", rounds=2, evaluate_every=2), decisions=["m M B"] * 2, updates=sybils)
+    text = printed("explain", tmp_path, "--run", run.id, "--round", 1)
+    assert "7 as 901 M rejected" in text and "7 as 902 M accepted" in text and "was not evaluated" in text
+    told = json.loads(printed("explain", tmp_path, "--run", run.id, "--round", 1, "--json"))
+    assert (told["mta"], [client["alias"] for client in told["clients"]]) == (None, [901, 902, 903])

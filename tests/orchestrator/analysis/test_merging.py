@@ -6,10 +6,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from orchestrator.analysis.results import merging
-from orchestrator.analysis.results.catalog import RUN_COLUMNS
+from orchestrator.analysis.results.run_list import RUN_COLUMNS
 from orchestrator.results import load
 from orchestrator.store.rows import FORMAT_KEY, ROUND_COLUMNS, UPDATE_COLUMNS
-from tests.orchestrator.results.made import planned, printed, refused, sheet, write
+from tests.orchestrator.analysis.made import planned, printed, refused, sheet, write
 from tests.support import call
 
 
@@ -73,8 +73,8 @@ def test_tables_are_the_same_from_merged_files_in_many_row_groups(tmp_path, monk
             write(tmp_path / "r", planned(defense, seed=seed), asr=seed / 10, decisions=["M b B B", "m B B B"] * 2)
     expected = sheet(tmp_path / "r"), sheet(tmp_path / "r", "--where", "seed=1")
     monkeypatch.setattr(merging, "GROUP_BYTES", 10_000)
-    monkeypatch.setattr("orchestrator.analysis.tables.queries._KEPT_UPDATES", 0)
-    monkeypatch.setattr("orchestrator.analysis.tables.queries.BATCH_BYTES", 500)
+    monkeypatch.setattr("orchestrator.analysis.study.queries.SMALL_STUDY", 0)
+    monkeypatch.setattr("orchestrator.analysis.study.queries.BATCH_BYTES", 500)
     printed("merge", tmp_path / "r", "--out", tmp_path / "m")
     assert pq.ParquetFile(tmp_path / "m" / "updates.parquet").num_row_groups == 3
     assert (sheet(tmp_path / "m"), sheet(tmp_path / "m", "--where", "seed=1")) == expected

@@ -1,0 +1,117 @@
+"""Runs that differ only in their seed, and how their figures become one."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from orchestrator.analysis.results.found import FoundRun
+
+COMPONENTS = ("model", "attack", "defense")
+CAMPAIGN = ("budget", "pool", "start", "stop")
+"""Settings of the attack whose keys do not begin with `attack.`, as the trigger's do not."""
+ABSENT = ""
+"""The value of a setting that a run does not have."""
+
+Conditions = frozenset[tuple[str, Any]]
+
+
+def shown(value: Any) -> str:
+    """A setting's value as text."""
+    if isinstance(value, tuple) and len(value) == 1:
+        return shown(value[0])
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return "unset"
+    return json.dumps(value, ensure_ascii=False)
+
+
+@cache
+def owner(key: str) -> str:
+    """Whose setting it is: one of `COMPONENTS`, or `federation`."""
+    first = key.partition(".")[0]
+    if first in CAMPAIGN or first == "trigger":
+        return "attack"
+    return first if first in COMPONENTS else "federation"
+
+
+def uncounted(runs: Iterable[FoundRun]) -> str:
+    """The runs whose figures do not count, as in `1 failed, 2 pending`."""
+    outcomes = Counter(run.outcome for run in runs if not run.counts)
+    return ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+
+
+@dataclass(frozen=True, eq=False)
+class SeedGroup:
+    """The runs behind one cell of a table."""
+
+    settings: dict[str, Any]
+    runs: list[FoundRun]
+
+    def value(self, key: str) -> Any:
+        return self.settings.get(key, ABSENT)
+
+    def values(self, keys: Iterable[str]) -> tuple[Any, ...]:
+        return tuple([self.settings.get(key, ABSENT) for key in keys])
+
+    @property
+    def attacked(self) -> bool:
+        return self.runs[0].attacked
+
+    @cached_property
+    def counted(self) -> list[FoundRun]:
+        return [run for run in self.runs if run.counts]
+
+    @cached_property
+    def conditions(self) -> Conditions:
+        """Every setting but the seed and the defense's own. Groups that agree in these are rivals."""
+        settings = self.runs[0].seedless_settings
+        return frozenset(item for item in settings.items() if owner(item[0]) != "defense")
+
+    def scope(self, key: str) -> str:
+        """A name that groups share if that setting means the same in them: LGA's `lr` is not DBA's."""
+        kind, _, rest = key.partition(".")
+        if kind in COMPONENTS and rest == "use":
+            return str(self.settings[kind])
+        if kind in COMPONENTS and rest:
+            return self._families[kind]
+        if key in CAMPAIGN and not self.attacked:
+            return "none"
+        if key == "fingerprint":
+            return str(self.settings["dataset"])
+        return ""
+
+    @cached_property
+    def _families(self) -> dict[str, str]:
+        """What each component is, whatever its label and the version of its file."""
+        return {kind: re.sub(r"@[0-9a-f]{16}", "", self.settings[f"{kind}.use"]) for kind in COMPONENTS}
+
+
+def grouped(runs: Iterable[FoundRun], apart: Sequence[str] = ()) -> list[SeedGroup]:
+    """The runs in groups. `apart` may name `seed`, `hardware` or a setting that goes with the seed, to split by it."""
+    groups: dict[Conditions, SeedGroup] = {}
+    for run in runs:
+        settings = dict(run.seedless_settings)
+        for key in apart:
+            if key == "hardware":
+                settings[key] = run.hardware
+            elif key in run.settings:
+                settings[key] = run.settings[key]
+        group = groups.setdefault(frozenset(settings.items()), SeedGroup(settings, []))
+        group.runs.append(run)
+    return list(groups.values())
+
+
+def over_seeds(values: Sequence[float]) -> tuple[float, float]:
+    """The mean of two or more runs' figures, and half the width of its 95% t-interval."""
+    from scipy.special import stdtrit  # a table of one seed is a fifth faster without it
+
+    count = len(values)
+    mean = math.fsum(values) / count
+    variance = math.fsum((value - mean) ** 2 for value in values) / (count - 1)
+    return mean, float(stdtrit(count - 1, 0.975)) * math.sqrt(variance / count)

@@ -1,0 +1,239 @@
+"""What can be measured of one run, each as an SQL aggregate over that run's rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from fedmast.columns import AXES
+from fl.errors import InputError, canonical, match
+from orchestrator.analysis.results.found import FoundRun
+from orchestrator.analysis.results.parquet import is_number
+from orchestrator.analysis.results.scanning import schema_of
+from orchestrator.analysis.study.windows import ROUND_ZERO, WHOLE_RUN, Span, Window
+from orchestrator.store.folder import ROUNDS, UPDATES
+from orchestrator.store.rows import PHASES
+
+Better = Literal["higher", "lower"]
+SIZES = ("small", "medium", "large")
+EVALUATED = ("mta", "asr", "loss")
+"""The measures that exist only in rounds in which the model was evaluated."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowQuery:
+    """The rows that an aggregate sees. Its SQL reads `rows`, those in each run's window, or `all_rows`."""
+
+    file: str
+    sql: str = "FROM rows"
+    columns: tuple[str, ...] = ()
+    """Those of the file that it needs."""
+
+
+EACH_ROUND = RowQuery(file=ROUNDS)
+EACH_UPDATE = RowQuery(file=UPDATES)
+_EACH_DECISION = RowQuery(file=UPDATES, columns=("malicious", "accepted", "selected"))
+_EACH_ROUNDS_DECISIONS = RowQuery(
+    file=UPDATES,
+    sql="SELECT run, bool_and(accepted != malicious) AS perfect FROM rows GROUP BY run, round",
+    columns=("malicious", "accepted"),
+)
+_EACH_CLIENT = RowQuery(
+    file=UPDATES,
+    sql="""
+    SELECT *, rejected > 0 AND row_number() OVER (PARTITION BY run ORDER BY rejected DESC, client) <= 5 AS top,
+        3 * (rank() OVER (PARTITION BY run ORDER BY samples) - 1) // count(*) OVER (PARTITION BY run) AS third
+    FROM (
+        SELECT run, client, max(samples) AS samples,
+            count(*) FILTER (NOT malicious) AS benign, count(*) FILTER (NOT malicious AND NOT accepted) AS rejected,
+            count(*) FILTER (malicious) AS attacks, count(*) FILTER (malicious AND NOT accepted) AS caught
+        FROM rows GROUP BY run, client
+    )""",
+    columns=("client", "samples", "malicious", "accepted"),
+)
+_EACH_ROUND_WITH_ITS_FLOOR = RowQuery(
+    file=ROUNDS,
+    sql="""
+    SELECT run, coalesce(asr_floor, initial) AS floor FROM rows JOIN (
+        SELECT run, max(asr) FILTER (round = 0) AS initial, count(asr_floor) > 0 AS trigger_changes
+        FROM all_rows GROUP BY run
+    ) USING (run)
+    WHERE asr IS NOT NULL OR NOT trigger_changes""",
+    columns=("asr", "asr_floor"),
+)
+_EACH_ROUND_AFTER_THE_LAST = RowQuery(
+    file=ROUNDS,
+    sql="""
+    SELECT now.run, now.policy = 'keep' OR coalesce(now.weights_hash = earlier.weights_hash, false) AS kept
+    FROM rows AS now JOIN all_rows AS earlier ON now.run = earlier.run AND now.round = earlier.round + 1""",
+    columns=("policy", "weights_hash"),
+)
+
+
+def _any_run(run: FoundRun) -> bool:
+    return True
+
+
+def picks_clients(run: FoundRun) -> bool:
+    return run.planned.selective
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measure:
+    name: str
+    title: str
+    unit: str = "%"
+    better: Better | None = None
+    source: RowQuery = EACH_ROUND
+    sql: str = "NULL"
+    """`{0}` stands for the first of `columns`, and `?` for each of `texts`: users' names never become SQL."""
+    spread: str = "NULL"
+    """The standard deviation over rounds, if it has one."""
+    columns: tuple[str, ...] = ()
+    texts: tuple[str, ...] = ()
+    defined_for: Callable[[FoundRun], bool] = _any_run
+    window: Window | None = None
+    """Its own rounds, whatever the table's."""
+
+    @property
+    def header(self) -> str:
+        return f"{self.title} ({self.unit})" if self.unit else self.title
+
+    @property
+    def scale(self) -> int:
+        """From a stored value to the unit."""
+        return 100 if self.unit == "%" else 1
+
+    @property
+    def is_time(self) -> bool:
+        return self.unit in ("s", "min")
+
+    def rounds(self, run: FoundRun, window: Window) -> Span:
+        """The rounds over which it is taken, in a table that has that window."""
+        window = self.window or window
+        return window.rounds(run) if self.source.file == ROUNDS else window.decisions(run)
+
+    def over(self, window: Window) -> "Measure":
+        """The same measure, always over that window."""
+        return replace(self, title=f"{self.title}, {window.title}", window=window)
+
+
+def _mean_of_rounds(column: str, title: str, *, unit: str, better: Better | None = None) -> Measure:
+    spread = "CASE WHEN count({0}) > 1 THEN stddev_pop({0}) FILTER (isfinite({0})) END"
+    return Measure(name=column, title=title, unit=unit, better=better, sql="avg({0})", spread=spread, columns=(column,))
+
+
+def _share_of_updates(name: str, title: str, *, that: str, among: str, better: Better) -> Measure:
+    sql = f"avg(({that})::INT) FILTER ({among})"
+    return Measure(name=name, title=title, better=better, source=_EACH_DECISION, sql=sql, defined_for=picks_clients)
+
+
+def _ratio_over_clients(name: str, title: str, *, part: str, whole: str, among: str, of: str | None = None) -> Measure:
+    """The sum of `part` over the clients `among`, divided by that of `whole` over those `of`, by default the same."""
+    sql = f"coalesce(sum({part}) FILTER ({among}), 0) / nullif(sum({whole}) FILTER ({of or among}), 0)"
+    return Measure(name=name, title=title, source=_EACH_CLIENT, sql=sql, defined_for=picks_clients)
+
+
+def _by_size(third: int, size: str) -> list[Measure]:
+    among = f"third = {third}"
+    return [
+        _ratio_over_clients(f"recall.{size}", f"Recall, {size}", part="caught", whole="attacks", among=among),
+        _ratio_over_clients(f"fpr.{size}", f"FPR, {size}", part="rejected", whole="benign", among=among),
+    ]
+
+
+def _above_threshold(axis: str) -> Measure:
+    return Measure(
+        name=f"above.{axis}",
+        title=axis,
+        source=EACH_UPDATE,
+        sql="avg(({1} > {2})::INT) FILTER ({0})",
+        columns=("malicious", f"d_{axis}", f"t_{axis}"),
+    )
+
+
+def share_with_policy(policy: str) -> Measure:
+    sql = "avg(({0} = ?)::INT)"
+    return Measure(name=f"policy.{policy}", title=policy, sql=sql, columns=("policy",), texts=(policy,))
+
+
+def share_with_event(event: str) -> Measure:
+    sql = "avg(list_contains({0}, ?)::INT)"
+    return Measure(name=f"event.{event}", title=event, sql=sql, columns=("events",), texts=(event,))
+
+
+MTA = _mean_of_rounds("mta", "MTA", unit="%", better="higher")
+ASR = _mean_of_rounds("asr", "ASR", unit="%", better="lower")
+INITIAL_MTA = MTA.over(ROUND_ZERO)
+FLOOR = Measure(
+    name="floor",
+    title="Floor",
+    source=_EACH_ROUND_WITH_ITS_FLOOR,
+    sql="avg(floor)",
+    defined_for=lambda run: run.has_known_floor,
+)
+KEPT = Measure(name="kept", title="Kept", source=_EACH_ROUND_AFTER_THE_LAST, sql="avg(kept::INT)", window=WHOLE_RUN)
+FPR = _share_of_updates("fpr", "FPR", that="NOT accepted", among="NOT malicious", better="lower")
+
+_ALL = (
+    MTA,
+    ASR,
+    FLOOR,
+    KEPT,
+    _mean_of_rounds("loss", "Loss", unit="", better="lower"),
+    _share_of_updates("selection", "Mal. sel.", that="selected", among="malicious", better="lower"),
+    _share_of_updates("recall", "Recall", that="NOT accepted", among="malicious", better="higher"),
+    FPR,
+    Measure(
+        name="perfect",
+        title="Perfect rounds",
+        better="higher",
+        source=_EACH_ROUNDS_DECISIONS,
+        sql="avg(perfect::INT)",
+        defined_for=picks_clients,
+    ),
+    Measure(
+        name="top5",
+        title="Clients",
+        unit="",
+        source=_EACH_CLIENT,
+        sql="string_agg(client, ' ' ORDER BY rejected DESC, client) FILTER (top)",
+        defined_for=picks_clients,
+    ),
+    _ratio_over_clients(
+        "top5.rejections", "Share of rejections", part="rejected", whole="rejected", among="top", of="true"
+    ),
+    _ratio_over_clients(
+        "top5.appearances", "Share of appearances", part="benign", whole="benign", among="top", of="true"
+    ),
+    _ratio_over_clients("top5.fpr", "Their FPR", part="rejected", whole="benign", among="top"),
+    _ratio_over_clients("others.fpr", "Others' FPR", part="rejected", whole="benign", among="NOT top"),
+    *(measure for third, size in enumerate(SIZES) for measure in _by_size(third, size)),
+    *(_above_threshold(axis) for axis in AXES),
+    Measure(name="suspicious", title="Any event", sql="avg((len({0}) > 0)::INT)", columns=("events",)),
+    _mean_of_rounds("seconds", "Wall", unit="s"),
+    *(_mean_of_rounds(f"{phase}_seconds", phase.capitalize(), unit="s") for phase in PHASES),
+    Measure(name="minutes", title="Whole run", unit="min", sql="sum({0}) / 60", columns=("seconds",), window=WHOLE_RUN),
+)
+MEASURES = {measure.name: measure for measure in _ALL}
+
+
+def measures_called(*names: str) -> list[Measure]:
+    return [MEASURES[name] for name in names]
+
+
+def resolve(typed: str, runs: Sequence[FoundRun]) -> Measure:
+    """One of `MEASURES`, `policy.NAME`, `event.NAME`, or the mean of any numeric column of the runs' updates."""
+    kind, _, rest = typed.partition(".")
+    if kind == "policy" and rest:
+        return share_with_policy(rest)
+    if kind == "event" and rest:
+        return share_with_event(rest)
+    if canonical(typed) in map(canonical, MEASURES):
+        return MEASURES[match(typed, MEASURES, "metric")]
+
+    schema = schema_of(runs, UPDATES)
+    column = typed if typed in schema.names else match(typed, [*MEASURES, *schema.names], "metric")
+    if not is_number(schema.field(column).type):
+        raise InputError(f"the column {column!r} holds text in some of these runs, and so has no mean")
+    sql = "avg({0}::DOUBLE) FILTER (NOT isnan({0}::DOUBLE))"
+    return Measure(name=column, title=column, unit="", source=EACH_UPDATE, sql=sql, columns=(column,))

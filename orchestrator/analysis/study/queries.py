@@ -1,0 +1,185 @@
+"""Each run's figures, computed by DuckDB from the rows of its Parquet files."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from fl.errors import InputError
+from orchestrator.analysis.results.found import FoundRun
+from orchestrator.analysis.results.parquet import stacked, union
+from orchestrator.analysis.results.scanning import FIXED_COLUMNS, batched, pieces
+from orchestrator.analysis.study.groups import Conditions, SeedGroup, grouped
+from orchestrator.analysis.study.measures import Measure
+from orchestrator.analysis.study.windows import WHOLE_RUN, Span, Window
+from orchestrator.store.folder import ROUNDS
+
+BATCH_BYTES = 128 << 20
+SMALL_STUDY = 100_000
+"""A study of up to this many updates is read once, whole: for small files, opening them is most of the cost."""
+_SEALED: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "enable_external_access": False,
+}
+
+
+class Reading(NamedTuple):
+    """One measure of one run."""
+
+    value: Any
+    """A number or text; None if it is undefined."""
+    spread: float | None = None
+    """Its standard deviation over rounds."""
+
+
+UNDEFINED = Reading(None)
+Readings = dict[Measure, dict[str, Reading]]
+"""By measure, then by run id. A run that does not count, or for which the measure is not defined, has none."""
+
+
+class Study:
+    """All the runs that were found. A table shows some of them, and may look up others, such as FedAvg's."""
+
+    def __init__(self, runs: Sequence[FoundRun]) -> None:
+        self.runs = list(runs)
+        self._numbers = {run.id: number for number, run in enumerate(runs)}
+        self._database = duckdb.connect(config=_SEALED)
+        self._database.execute("SET enable_progress_bar = false")
+        self._is_small = sum(run.last_round * run.config["clients_per_round"] for run in runs) <= SMALL_STUDY
+        self._whole_files: dict[str, pa.Table] = {}
+        self._known: dict[tuple[Measure, Window], dict[str, Reading]] = defaultdict(dict)
+
+    @cached_property
+    def _runs_by_conditions(self) -> dict[Conditions, list[FoundRun]]:
+        found: dict[Conditions, list[FoundRun]] = defaultdict(list)
+        for group in grouped(self.runs):
+            found[group.conditions] += group.runs
+        return dict(found)
+
+    def rivals(self, group: SeedGroup) -> list[FoundRun]:
+        """The runs of every defense, the group's own too, that met the group's conditions."""
+        return self._runs_by_conditions[group.conditions]
+
+    def undefended(self, group: SeedGroup) -> list[FoundRun]:
+        """FedAvg's runs under the group's conditions."""
+        return [run for run in self.rivals(group) if run.config["defense"] == "fedavg"]
+
+    def read(self, runs: Sequence[FoundRun], measures: Sequence[Measure], window: Window) -> Readings:
+        """Those measures of at least those runs. Each is computed once."""
+        alike = defaultdict(list)
+        for measure in dict.fromkeys(measures):
+            alike[measure.source, measure.window, measure.defined_for].append(measure)
+        for batch in alike.values():
+            self._compute_missing(runs, batch, window)
+        return {measure: self._known[measure, measure.window or window] for measure in measures}
+
+    def values(self, runs: Sequence[FoundRun], measure: Measure, window: Window) -> dict[str, Any]:
+        """By run id, the measure's value in each of those runs that has one."""
+        readings = self.read(runs, [measure], window)[measure]
+        found = {run.id: readings.get(run.id, UNDEFINED).value for run in runs}
+        return {run_id: value for run_id, value in found.items() if value is not None}
+
+    def series(self, runs: Iterable[FoundRun], columns: Sequence[str]) -> dict[str, dict[str, np.ndarray]]:
+        """By id of a finished run and then by column of `rounds`, the value in each round from 0; NaN for null."""
+        spans = {run: (0, run.last_round) for run in runs}
+        lists = ", ".join(f"list({name} ORDER BY round)" for name in columns)
+        found = self.query(f"SELECT run, {lists} FROM rows GROUP BY run", file=ROUNDS, columns=columns, spans=spans)
+        return {
+            self.runs[number].id: {name: np.array(values, float) for name, values in zip(columns, rest, strict=True)}
+            for number, *rest in found
+        }
+
+    def names_in(self, runs: Sequence[FoundRun], column: str) -> list[str]:
+        """The names that occur in the runs' `policy` or `events`, sorted."""
+        spans = {run: WHOLE_RUN.rounds(run) for run in runs if run.counts}
+        names = "unnest(events)" if column == "events" else column
+        found = self.query(f"SELECT DISTINCT {names} FROM rows", file=ROUNDS, columns=[column], spans=spans)
+        return sorted({name for (name,) in found if name})
+
+    def query(
+        self, sql: str, *, file: str, columns: Iterable[str], spans: Mapping[FoundRun, Span], texts: Sequence[str] = ()
+    ) -> Iterator[tuple[Any, ...]]:
+        """The result of a query that treats each run on its own, run over as many batches of whole runs as it takes.
+
+        It reads `all_rows`, or `rows`, which has only each run's span. Both have `run`, an index of `self.runs`,
+        `round` and `columns`. A column that the store does not define is called `own` and its position.
+        """
+        if not spans:
+            return
+        columns = list(dict.fromkeys(["round", *columns]))
+        bounds = [{"run": self._numbers[run.id], "lo": first, "hi": last} for run, (first, last) in spans.items()]
+        self._database.register("spans", pa.Table.from_pylist(bounds))
+        within = "SELECT all_rows.* FROM all_rows JOIN spans USING (run) WHERE round BETWEEN lo AND hi"
+        for batch in self._batches(list(spans), file, columns):
+            self._database.register("all_rows", batch.rename_columns(["run", *_sql_names(file, columns).values()]))
+            yield from self._database.execute(f"WITH rows AS ({within}) {sql}", texts or None).fetchall()
+
+    def _compute_missing(self, runs: Sequence[FoundRun], measures: Sequence[Measure], window: Window) -> None:
+        """One query for measures that have the same rows, window and runs."""
+        first = measures[0]
+        known = [self._known[measure, measure.window or window] for measure in measures]
+        wanted = {run.id: run for run in runs if run.counts and first.defined_for(run)}
+        missing = [run for run in wanted.values() if any(run.id not in readings for readings in known)]
+        for readings in known:
+            readings.update({run.id: UNDEFINED for run in missing})
+
+        own_columns = [name for measure in measures for name in measure.columns]
+        columns = list(dict.fromkeys(["round", *first.source.columns, *own_columns]))
+        sql_names = _sql_names(first.source.file, columns)
+        aggregates = [
+            f"{measure.sql}, {measure.spread}".format(*(sql_names[name] for name in measure.columns))
+            for measure in measures
+        ]
+        found = self.query(
+            f"SELECT run, {', '.join(aggregates)} FROM ({first.source.sql}) GROUP BY run",
+            file=first.source.file,
+            columns=columns,
+            spans={run: first.rounds(run, window) for run in missing},
+            texts=[text for measure in measures for text in measure.texts],
+        )
+        for number, *figures in found:
+            for readings, value, spread in zip(known, figures[::2], figures[1::2], strict=True):
+                readings[self.runs[number].id] = Reading(value, spread)
+
+    def _batches(self, runs: Sequence[FoundRun], file: str, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """Tables with at least those runs' rows, whose `run_id` is the run's number."""
+        fixed = FIXED_COLUMNS[file]
+        fields = [fixed.field(name) if name in fixed.names else pa.field(name, pa.float64()) for name in columns]
+        schema = pa.schema([pa.field("run_id", pa.int32()), *fields])
+        if self._is_small:
+            whole = self._whole_file(file)
+            present = [name for name in schema.names if name in whole.schema.names]
+            # A plug-in's column may be text in runs that were not asked for.
+            if all(whole.schema.field(name).type == schema.field(name).type for name in present):
+                yield stacked([whole.select(present)], schema)
+                return
+        for batch in batched(map(self._numbered, pieces(runs, file, columns)), BATCH_BYTES):
+            try:
+                yield stacked(batch, schema)
+            except pa.ArrowInvalid as error:
+                own = ", ".join(name for name in columns if name not in fixed.names)
+                raise InputError(f"a defense has put text in one of the columns {own}: {error}") from None
+
+    def _whole_file(self, file: str) -> pa.Table:
+        if file not in self._whole_files:
+            finished = [run for run in self.runs if run.done]
+            parts = [self._numbered(piece) for piece in pieces(finished, file)]
+            self._whole_files[file] = stacked(parts, union(part.schema for part in parts)).combine_chunks()
+        return self._whole_files[file]
+
+    def _numbered(self, piece: pa.Table) -> pa.Table:
+        """The rows with each run's number in place of its id, which makes joins several times faster."""
+        ids = piece["run_id"].combine_chunks().dictionary_encode()
+        numbers = pa.array([self._numbers.get(run_id) for run_id in ids.dictionary.to_pylist()], pa.int32())
+        return piece.set_column(piece.schema.get_field_index("run_id"), "run_id", numbers.take(ids.indices))
+
+
+def _sql_names(file: str, columns: Sequence[str]) -> dict[str, str]:
+    """What each column is called in a query."""
+    fixed = FIXED_COLUMNS[file].names
+    return {name: name if name in fixed else f"own{position}" for position, name in enumerate(columns)}

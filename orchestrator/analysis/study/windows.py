@@ -1,0 +1,66 @@
+"""Which rounds a figure covers."""
+
+import re
+from dataclasses import dataclass
+
+from fl.errors import InputError, canonical
+from orchestrator.analysis.results.found import FoundRun
+
+Span = tuple[int, int]
+"""A first and a last round, both included. It is empty if the first is the larger."""
+FINAL_ROUNDS = 100
+_TITLES = {"final": "final rounds", "all": "whole run", "last": "last round", "attack": "attack window"}
+
+
+def final_part(first: int, last: int) -> Span:
+    """The last 100 of those rounds, or their last half if they are fewer than 200."""
+    count = last - first + 1
+    return first + max(count - FINAL_ROUNDS, count // 2), last
+
+
+@dataclass(frozen=True)
+class Window:
+    name: str
+    span: Span | None = None
+    """Set if the rounds were given by number."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Window":
+        if canonical(text) in _TITLES:
+            return cls(canonical(text))
+        numbers = re.fullmatch(r"(\d{1,6})(?:[-:](\d{1,6}))?", text.strip())
+        if numbers:
+            first, last = int(numbers[1]), int(numbers[2] or numbers[1])
+            if first <= last:
+                return cls(f"rounds {first}-{last}", span=(first, last))
+        raise InputError(f"unknown window {text!r}; give {', '.join(_TITLES)}, or rounds as in 20-50")
+
+    @property
+    def title(self) -> str:
+        return _TITLES.get(self.name, self.name)
+
+    def rounds(self, run: FoundRun) -> Span:
+        """Those of the run's rounds that lie in the window."""
+        length = run.config["rounds"]
+        if self.span:
+            return self.span[0], min(self.span[1], length)
+        if self.name == "attack":
+            return run.attack_window
+        if self.name == "last":
+            return length, length
+        if self.name == "all":
+            return 1, length
+        return final_part(1, length)
+
+    def decisions(self, run: FoundRun) -> Span:
+        """The rounds whose decisions count: the attack window, or the part of it that was asked for by number."""
+        first, last = run.attack_window
+        if self.span:
+            return max(first, self.span[0]), min(last, self.span[1])
+        return first, last
+
+
+FINAL = Window("final")
+WHOLE_RUN = Window("all")
+ATTACK = Window("attack")
+ROUND_ZERO = Window("round 0", span=(0, 0))

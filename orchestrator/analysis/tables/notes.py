@@ -1,0 +1,220 @@
+"""What a reader must know to trust a table or a figure: its statistic, its setting, and what is missing from it."""
+
+from collections.abc import Iterable, Sequence
+
+from grids.titles import titles
+from orchestrator.analysis.characters import FAILED_MARK
+from orchestrator.analysis.results.found import FoundRun
+from orchestrator.analysis.study.arrangement import describe, varies
+from orchestrator.analysis.study.groups import SeedGroup, owner, shown, uncounted
+from orchestrator.analysis.study.measures import ASR, EVALUATED, FLOOR, KEPT, Measure, picks_clients
+from orchestrator.analysis.study.potency import LEAST_HARM, LEAST_LIFT
+from orchestrator.analysis.study.standing import WARNINGS
+from orchestrator.analysis.tables.cells import misses_evaluation
+from orchestrator.analysis.tables.comparison import Comparison
+from orchestrator.store.folder import ROUNDS
+
+_FAILS = (
+    f"{FAILED_MARK} The attack fails against FedAvg (it lifts ASR less than {LEAST_LIFT * 100:.0f} points above the "
+    f"floor, and lowers MTA by less than {LEAST_HARM * 100:.0f}), and so proves nothing about a defense."
+)
+_UNJUDGED = {
+    "untried": "No FedAvg run that counts shows that the attack works",
+    "unevaluated": "FedAvg was not evaluated while the attack lasted, so it is not known whether the attack works",
+    "no floor": "Without a floor it is not known whether the attack works",
+}
+_MOST_LISTED = 5
+_STATED = ("dataset", "attack", "defense", "clients", "rounds", "alpha")
+
+
+def caption(comparison: Comparison, measures: Sequence[Measure]) -> str:
+    """What the cells are, and the main settings that all have in common."""
+    return " ".join([*statistic(comparison, measures), *_common_setting(comparison)])
+
+
+def statistic(comparison: Comparison, measures: Sequence[Measure]) -> list[str]:
+    """Sentences on the rounds that the cells cover, and on how they sum them up."""
+    sentences = coverage(comparison, measures)
+    counts = {len(group.counted) for group in comparison.groups}
+    if 1 in counts:
+        has_spread = any(measure.spread != "NULL" for measure in measures)
+        sentences.append("One seed: mean ± standard deviation over rounds." if has_spread else "One seed.")
+    several = counts - {0, 1}
+    if several:
+        number = several.pop() if len(several) == 1 else "Several"
+        sentences.append(f"{number} seeds: mean of the runs ± 95% t-interval.")
+    return sentences
+
+
+def coverage(comparison: Comparison, measures: Sequence[Measure]) -> list[str]:
+    """A sentence on the rounds that those measures cover, unless each has its own."""
+    window = comparison.window
+    windowed = [measure for measure in measures if not measure.window]
+    of_rounds = [measure for measure in windowed if measure.source.file == ROUNDS]
+    parts = []
+    if of_rounds:
+        parts.append(f"Over {_rounds(comparison)}{_evaluations(comparison, of_rounds)}")
+    if len(of_rounds) < len(windowed):
+        opening = "decisions over" if parts else "Over"
+        within = f" within {window.title}" if window.span else ""
+        parts.append(f"{opening} the attack window{within}")
+    return [f"{'; '.join(parts)}."] if parts else []
+
+
+def _rounds(comparison: Comparison) -> str:
+    """The window, by number if it is the same in every run."""
+    window = comparison.window
+    spans = {window.rounds(group.runs[0]) for group in comparison.groups}
+    if len(spans) > 1:
+        return f"what each run has of {window.title}" if window.span else f"each run's {window.title}"
+    first, last = spans.pop()
+    if first > last:
+        return f"{window.title}, which no run reached"
+    return f"round {first}" if first == last else f"rounds {first}-{last}"
+
+
+def _evaluations(comparison: Comparison, measures: Sequence[Measure]) -> str:
+    """A clause that says so if the measures come from only some of the rounds."""
+    intervals = sorted({group.settings.get("evaluate_every", 1) for group in comparison.groups})
+    if intervals == [1] or not any(measure.name in EVALUATED for measure in measures):
+        return ""
+    return f", evaluated every {' or '.join(map(str, intervals))} rounds"
+
+
+def _common_setting(comparison: Comparison) -> list[str]:
+    groups = comparison.groups
+    common = [key for key in _STATED if key not in comparison.arrangement.keys and not varies(key, groups)]
+    return [f"Setting: {describe(groups[0], common)}."] if common else []
+
+
+def for_table(comparison: Comparison, measures: Sequence[Measure]) -> list[str]:
+    """The notes under a table of those measures."""
+    runs = comparison.arrangement.runs
+    return [
+        *_on_warnings(comparison),
+        *_on_floors(comparison, measures),
+        *_on_measures(comparison, measures),
+        *comparison.arrangement.notes,
+        *_on_per_seed_settings(comparison),
+        *on_data(runs),
+        *comparison.request.notes,
+        *on_uncounted(runs),
+        *_on_potency(comparison),
+    ]
+
+
+def for_figure(comparison: Comparison, drawn: Sequence[SeedGroup]) -> list[str]:
+    """The sentences that end the caption of a figure which shows the groups in `drawn`."""
+    arrangement = comparison.arrangement
+    sentences = _common_setting(comparison)
+    unnamed = [key for key in arrangement.keys if key != "attack" and owner(key) == "attack"] + arrangement.followers
+    if unnamed:
+        sentences.append(f"The tables give the settings that differ: {', '.join(unnamed)}.")
+    if any(map(comparison.potency.fails, drawn)):
+        sentences.append(_FAILS)
+    return [
+        *sentences,
+        *on_flawed(comparison, drawn),
+        *on_data(arrangement.runs),
+        *comparison.request.notes,
+        *on_uncounted(arrangement.runs)[:1],
+    ]
+
+
+def on_flawed(comparison: Comparison, groups: Sequence[SeedGroup]) -> list[str]:
+    """A sentence that names those of the groups which have a warning."""
+    arrangement = comparison.arrangement
+    flawed = [
+        f"{arrangement.defense(group)} under {arrangement.condition(group)} ({comparison.standing.warning([group])})"
+        for group in groups
+        if comparison.standing.warnings[group]
+    ]
+    if not flawed:
+        return []
+    if len(flawed) > _MOST_LISTED:
+        flawed[_MOST_LISTED:] = [f"and {len(flawed) - _MOST_LISTED} more, which the tables mark"]
+    return [f"Not to be compared with the rest: {'; '.join(flawed)}."]
+
+
+def _on_warnings(comparison: Comparison) -> list[str]:
+    words = {word for warnings in comparison.standing.warnings.values() for word in warnings}
+    meanings = [f"{word.capitalize()}: {meaning}." for word, meaning in WARNINGS.items() if word in words]
+    return [" ".join(["A defense with a warning gets no rank and no bold.", *meanings])] if words else []
+
+
+def _on_floors(comparison: Comparison, measures: Sequence[Measure]) -> list[str]:
+    if FLOOR not in measures and ASR not in measures:
+        return []
+    runs = comparison.arrangement.runs
+    floors = comparison.request.study.values(runs, FLOOR, comparison.window).values()
+    lines = []
+    if FLOOR in measures:
+        lines.append("Floor: the ASR that the run's trigger has on a model which no attack has touched.")
+    elif floors:
+        extremes = dict.fromkeys(f"{100 * floor:.2f}" for floor in (min(floors), max(floors)))
+        lines.append(
+            f"The floor (the trigger's ASR on a model that no attack has touched) is {' to '.join(extremes)}%."
+        )
+    unknown = dict.fromkeys(run.settings["attack"] for run in runs if not run.has_known_floor)
+    if unknown:
+        lines.append(f"The trigger of {', '.join(unknown)} changes, and revision 1 recorded no floor: run it again.")
+    return lines
+
+
+def _on_measures(comparison: Comparison, measures: Sequence[Measure]) -> list[str]:
+    lines = []
+    if KEPT in measures:
+        lines.append("Kept: the share of all rounds that left the model as it was. No update goes into it in those.")
+    has_decisions = any(measure.defined_for is picks_clients for measure in measures)
+    if has_decisions and not all(map(picks_clients, comparison.arrangement.runs)):
+        lines.append("A defense that picks nobody out has a dash for selection, recall and FPR.")
+    evaluated = [measure for measure in measures if measure.name in EVALUATED]
+    if any(
+        misses_evaluation(group, measure, comparison.window) for measure in evaluated for group in comparison.groups
+    ):
+        lines.append("Not evaluated: `evaluate_every` skips every round of this window. Choose a wider one.")
+    return lines
+
+
+def _on_per_seed_settings(comparison: Comparison) -> list[str]:
+    keys = dict.fromkeys(key for group in comparison.groups if len(group.runs) > 1 for key in group.runs[0].per_seed)
+    return [f"Each seed has its own {key}, and they are averaged; --rows {key} keeps them apart." for key in keys]
+
+
+def _on_potency(comparison: Comparison) -> list[str]:
+    findings = comparison.potency.findings
+    lines = [_FAILS] if "fails" in findings.values() else []
+    for reason, opening in _UNJUDGED.items():
+        attacks = dict.fromkeys(shown(group.value("attack")) for group, found in findings.items() if found == reason)
+        if attacks:
+            lines.append(f"{opening}, in some or all rows of: {', '.join(attacks)}.")
+    return lines
+
+
+def on_data(runs: Iterable[FoundRun]) -> list[str]:
+    if any(run.config["dataset"] == "cifar10-jpeg" for run in runs):
+        return ["cifar10-jpeg is a JPEG copy of CIFAR-10, not the paper's data: its figures are not comparable."]
+    return []
+
+
+def on_uncounted(runs: Sequence[FoundRun]) -> list[str]:
+    """A line that counts the runs which are unfinished or have diverged, and then what went wrong with each."""
+    if all(run.counts for run in runs):
+        return []
+    lines = [f"Not counted, of {len(runs):,} runs: {uncounted(runs)}."]
+    broken = [run for run in runs if run.outcome in ("failed", "diverged")]
+    names = titles(run.planned for run in runs) if broken else {}
+    for run in broken[:_MOST_LISTED]:
+        lines.append(f"Run {run.id} ({names[run.id]}) {_mishap(run)}.")
+    if len(broken) > _MOST_LISTED:
+        lines.append("`fedmast status` has the others.")
+    return lines
+
+
+def _mishap(run: FoundRun) -> str:
+    parts = []
+    if run.diverged is not None:
+        parts.append(f"diverged in round {run.diverged}")
+    if run.state == "failed":
+        parts.append(f"failed: {(run.cause or '').rstrip('.')}")
+    return " and ".join(parts)
