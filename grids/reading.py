@@ -15,10 +15,6 @@ from grids.overrides import assignment
 from grids.presets import presets
 from grids.schema import flatten
 
-TABLES = (
-    *("main", "adaptive", "detection", "axes", "ablation", "budget", "heterogeneity", "datasets"),
-    *("containment", "squeeze-pairs", "runtime", "stress"),
-)
 LARGEST_FILE = 4 << 20
 Axes = dict[Key, list[Any]]
 
@@ -28,6 +24,7 @@ class Matrix:
     axes: Axes
     """All that it sets, what it has from outside included. Of two keys that touch one setting, the later counts."""
     tables: list[str]
+    """Names of tables. The command checks them, since it is the one that knows which there are."""
 
 
 @dataclass
@@ -168,8 +165,7 @@ def read(source: str, sets: Sequence[str] = (), adds: Sequence[str] = ()) -> Gri
         shared |= written.table(run, "[run]") | components
         for number, matrix in enumerate(matrices, 1):
             where = f"[[matrix]] number {number}," if len(matrices) > 1 else "[matrix]"
-            with _at(f"{where} tables"):
-                tables = [match(str(name), TABLES, "table") for name in _listed(_pop(matrix, "tables", []))]
+            tables = [canonical(str(name)) for name in _listed(_pop(matrix, "tables", []))]
             grid.matrices.append(Matrix(_overlay(shared, written.table(matrix, where, lists_are_axes=True)), tables))
         grid.excludes = [
             written.table(table, "[[exclude]]", lists_are_axes=True) for table in sections.get("exclude", [])

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.common import DEFAULT_OUT, Adds, Grid, Out, Results, RetryFailed, Sets, console
+from orchestrator.cli.common import DEFAULT_OUT, Adds, Grid, Out, Results, RetryFailed, Sets, console, plan_grid
 from orchestrator.cli.run import ClientActors, Device, DeviceOption
 from orchestrator.cluster.jobs import Job, Order, Queue
 from orchestrator.engine.signals import Stop
@@ -36,10 +36,9 @@ def submit(
 
     site = read(site_path) if site_path else Site()
 
-    from grids.planning import plan
     from orchestrator.cluster.submission import Submission
 
-    planned, order = plan(grid, sets or (), adds or ()), Order("", {}, device.value, client_actors)
+    planned, order = plan_grid(grid, sets or (), adds or ()), Order("", {}, device.value, client_actors)
     counts = Submission(planned, out.absolute(), site, order, print, retry_failed, dry_run).submit()
     words = {"submitted": "to submit" if dry_run else "submitted", "given up": "given up (--retry-failed tries again)"}
     summary = ", ".join(f"{count:,} {words.get(fate, fate)}" for fate, count in counts.items())

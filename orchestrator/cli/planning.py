@@ -9,7 +9,7 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from fl.errors import InputError, match
-from orchestrator.cli.common import DEFAULT_OUT, Adds, AsJson, Grid, Sets, console, print_json
+from orchestrator.cli.common import DEFAULT_OUT, Adds, AsJson, Grid, Sets, console, plan_grid, print_json
 
 app = typer.Typer()
 MOST_SHOWN = 200
@@ -53,11 +53,10 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Show a grid's runs, the work that they share, and their cost. Needs no data, and writes nothing."""
-    from grids import planning
     from orchestrator.cluster.estimate import estimate
     from orchestrator.engine.resources import Workload
 
-    planned = planning.plan(grid, sets or (), adds or ())
+    planned = plan_grid(grid, sets or (), adds or ())
     cost = estimate(planned, results)
     workload = Workload.of(planned.runs + planned.shared)
     if as_json:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fl.errors import InputError
-from orchestrator.cli.common import DEFAULT_OUT, Adds, Grid, Out, RetryFailed, Sets, console
+from orchestrator.cli.common import DEFAULT_OUT, Adds, Grid, Out, RetryFailed, Sets, console, plan_grid
 
 app = typer.Typer()
 
@@ -36,7 +36,6 @@ def run(
     retry_failed: RetryFailed = False,
 ) -> None:
     """Run what is unfinished of a grid, and print its main table."""
-    from grids.planning import plan
     from orchestrator.analysis.tables import print_main
     from orchestrator.engine import execution, preflight
     from orchestrator.engine.options import ExecutionOptions
@@ -44,7 +43,7 @@ def run(
 
     if no_ray and (address or client_actors):
         raise InputError("--no-ray has no actors and no cluster: leave out --address and --client-actors")
-    planned = plan(grid, sets or (), adds or ())
+    planned = plan_grid(grid, sets or (), adds or ())
     options = ExecutionOptions(
         device=device.value, client_actors=client_actors, address=address, ray=not no_ray, retry_failed=retry_failed
     )

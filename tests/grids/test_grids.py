@@ -17,7 +17,6 @@ from grids.experiment import Experiment
 from grids.identity import Part, identity
 from grids.planning import plan
 from grids.presets import presets
-from grids.reading import TABLES
 from grids.schema import flatten
 from tests.support import call, described
 
@@ -353,7 +352,7 @@ def test_every_preset_plans_without_data_and_is_the_same_once_written_out(tmp_pa
 
 def test_each_tables_preset_is_exactly_its_part_of_the_paper():
     paper = plan("paper").runs
-    for table in set(TABLES) - {"stress"}:
+    for table in {table for run in paper for table in run.tables}:
         assert set(ids(plan(table).runs)) == {run.id for run in paper if table in run.tables} != set()
 
 

@@ -14,9 +14,13 @@ from grids.planning import plan
 from orchestrator.analysis.results.found import FoundRun
 from orchestrator.analysis.study.arrangement import arrange
 from orchestrator.analysis.study.groups import grouped
+from orchestrator.analysis.study.measures import measures_called
 from orchestrator.analysis.tables import print_main, published, write_all
-from orchestrator.analysis.tables.named import NAMED
+from orchestrator.analysis.tables.named import NAMED, NamedTable
+from orchestrator.analysis.tables.pivot import Pivot
+from orchestrator.cli.common import plan_grid
 from tests.orchestrator.analysis.made import bold, planned, printed, refused, sheet, write
+from tests.support import TINY
 
 SETTINGS = st.fixed_dictionaries(
     {
@@ -287,3 +291,19 @@ print(sorted({{"torch", "ray", "scipy", "matplotlib"}} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-1] == "[]"
+
+
+@pytest.mark.parametrize("command", ["plan", "run"])
+def test_a_grid_that_names_an_unknown_table_is_refused(tmp_path, command):
+    (tmp_path / "grid.toml").write_text(TINY + '[matrix]\ntables = ["Squeeze_Pairs", "mian"]\n')
+    message = refused(command, tmp_path / "grid.toml", "--out", tmp_path / "results")
+    assert "grid.toml: [matrix] tables: unknown table 'mian'; did you mean 'main'?" in message
+
+
+def test_a_table_that_is_only_registered_is_known_to_grids_and_commands(tmp_path, monkeypatch):
+    part = Pivot(name="losses", title="Losses", measures=measures_called("loss"))
+    monkeypatch.setitem(NAMED, "losses", NamedTable(name="losses", parts=[part]))
+    (tmp_path / "grid.toml").write_text(TINY + '[matrix]\ntables = ["losses"]\n')
+    (run,) = plan_grid(str(tmp_path / "grid.toml")).runs
+    write(tmp_path, run, loss=0.25)
+    assert [row["Loss"] for row in sheet(tmp_path, table="losses")] == [0.25]
