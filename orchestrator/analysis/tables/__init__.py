@@ -1,13 +1,15 @@
 """The paper's tables, and any other, from the Parquet files alone."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from rich.console import Console
 
+from fl.errors import InputError
 from grids.run import Plan
 from orchestrator.analysis.results import merging
 from orchestrator.analysis.results.catalog import gather
+from orchestrator.analysis.results.found import FoundRun
 from orchestrator.analysis.tables import writing
 from orchestrator.analysis.tables.formats import terminal
 from orchestrator.analysis.tables.named import named_tables
@@ -19,10 +21,9 @@ __all__ = ["print_main", "write_all"]
 def print_main(results: Path, run_ids: Collection[str], console: Console) -> None:
     """Print the main table of just those runs."""
     found, wanted = gather([results]), set(run_ids)
-    planned = [run.planned for run in found if run.id in wanted]
-    if planned:
-        request = Request.of(found, plan=Plan(name="", runs=planned, shared=[]))
-        for table in named_tables(request, ["main"]):
+    plan = _plan_of(run for run in found if run.id in wanted)
+    if plan.runs:
+        for table in named_tables(Request.of(found, plan=plan), ["main"]):
             terminal.show(table, console)
 
 
@@ -31,12 +32,22 @@ def write_all(results: Path, plan: Plan | None = None) -> list[Path]:
 
     The tables show the runs of `plan`, or without one all those of the folder, but never others that were merged in.
     """
-    merged, out = results / "merged", results / "tables"
+    merged = results / "merged"
     own_runs = gather([results])
     with merging.turn_to_merge(merged):
-        files = merging.extend_merge(own_runs, merged)
-        shown = plan or Plan(name="", runs=[run.planned for run in own_runs], shared=[])
-        tables = named_tables(Request.of(gather([merged]), plan=shown))
-        if plan:
-            return files + writing.write_for_grid(tables, out, plan)
-        return files + writing.write(tables, out)
+        try:
+            files = merging.extend_merge(own_runs, merged)
+        except InputError:
+            _write_tables(results, plan, own_runs, found=own_runs)  # they do not need the merge, only its speed
+            raise
+        return files + _write_tables(results, plan, own_runs, found=gather([merged]))
+
+
+def _write_tables(results: Path, plan: Plan | None, own_runs: list[FoundRun], found: list[FoundRun]) -> list[Path]:
+    if plan:
+        return writing.write_for_grid(named_tables(Request.of(found, plan=plan)), results / "tables", plan)
+    return writing.write(named_tables(Request.of(found, plan=_plan_of(own_runs))), results / "tables")
+
+
+def _plan_of(runs: Iterable[FoundRun]) -> Plan:
+    return Plan(name="", runs=[run.planned for run in runs], shared=[])

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fl.errors import InputError
 from grids.run import Plan
 from orchestrator.analysis.tables import write_all
 from orchestrator.results import load
@@ -27,6 +28,16 @@ def test_the_tables_job_keeps_the_runs_that_someone_else_has_merged_in(tmp_path,
     write_all(tmp_path / "a", ours if with_plan else None)
     assert load(tmp_path / "a" / "merged").updates.num_rows == 3 * 16
     assert {row["defense"] for row in main_rows(tmp_path / "a" / "tables")} == {"fedavg", "fedmast"}
+
+
+def test_a_damaged_merge_is_left_alone_and_does_not_cost_the_tables(tmp_path):
+    ours = grid(tmp_path)
+    printed("merge", tmp_path, "--out", tmp_path / "merged")
+    (tmp_path / "merged" / "updates.parquet").unlink()
+    before = (tmp_path / "merged" / "rounds.parquet").read_bytes()
+    with pytest.raises(InputError, match="no whole merge"):
+        write_all(tmp_path, ours)
+    assert len(main_rows(tmp_path / "tables")) == 2 and (tmp_path / "merged" / "rounds.parquet").read_bytes() == before
 
 
 def test_a_submissions_tables_show_neither_the_pilot_nor_a_cancelled_grid(tmp_path):
