@@ -60,11 +60,11 @@ def _figure(
     rows = math.ceil(len(panels) / columns)
     figure = canvas(height=0.3 + 1.7 * rows, width=WIDTH if columns > 1 else WIDTH / 2)
     grid = figure.subplots(rows, columns, sharey=measure == "asr", squeeze=False).ravel()
-    defenses = {}
+    by_defense = defaultdict(list)
     for axes, (condition, groups) in zip(grid, panels.items(), strict=False):
         for place, group in enumerate(groups):
             defense = comparison.arrangement.defense(group)
-            defenses[defense] = defense
+            by_defense[defense].append(group)
             seeds = np.array([percent[run.id] for run in group.counted])
             _draw(axes, seeds, pens(defense), offset=place / len(groups))
         _mark_attack(axes, groups[0].runs[0])
@@ -75,7 +75,7 @@ def _figure(
         unused.remove()
     figure.supxlabel("Round")
     figure.supylabel(f"{measure.upper()} (%)")
-    pens.legend(figure, defenses)
+    pens.legend(figure, {name: comparison.with_warning(name, groups) for name, groups in by_defense.items()})
     return figure
 
 

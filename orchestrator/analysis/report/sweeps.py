@@ -40,7 +40,10 @@ def sweep(request: Request, key: str, title: str, pens: Pens) -> Iterator[Pictur
         _set_ticks(axes, sorted({group.value(key) for group in drawn}))
         axes.set(xlabel=title, ylabel=measure.header)
         percent_axis(axes)
-    legend = {pen_names[name]: marked(name, any(map(comparison.potency.fails, line))) for name, line in lines.items()}
+    legend = {}
+    for name, line in lines.items():
+        attack_fails = any(map(comparison.potency.fails, line))
+        legend[pen_names[name]] = comparison.with_warning(marked(name, attack_fails), line)
     pens.legend(figure, legend)
 
     caption = [f"{title} against ASR, MTA and FPR.", *notes.statistic(comparison, _MEASURES)]

@@ -60,11 +60,11 @@ _EACH_ROUND_WITH_ITS_FLOOR = RowQuery(
     WHERE asr IS NOT NULL OR NOT trigger_changes""",
     columns=("asr", "asr_floor"),
 )
-_EACH_ROUND_AFTER_THE_LAST = RowQuery(
+_EACH_ROUND_BESIDE_THE_ONE_BEFORE = RowQuery(
     file=ROUNDS,
     sql="""
-    SELECT now.run, now.policy = 'keep' OR coalesce(now.weights_hash = earlier.weights_hash, false) AS kept
-    FROM rows AS now JOIN all_rows AS earlier ON now.run = earlier.run AND now.round = earlier.round + 1""",
+    SELECT run, policy = 'keep' OR coalesce(weights_hash = earlier_hash, false) AS kept
+    FROM rows JOIN (SELECT run, round + 1 AS round, weights_hash AS earlier_hash FROM all_rows) USING (run, round)""",
     columns=("policy", "weights_hash"),
 )
 
@@ -171,7 +171,9 @@ FLOOR = Measure(
     sql="avg(floor)",
     defined_for=lambda run: run.has_known_floor,
 )
-KEPT = Measure(name="kept", title="Kept", source=_EACH_ROUND_AFTER_THE_LAST, sql="avg(kept::INT)", window=WHOLE_RUN)
+KEPT = Measure(
+    name="kept", title="Kept", source=_EACH_ROUND_BESIDE_THE_ONE_BEFORE, sql="avg(kept::INT)", window=WHOLE_RUN
+)
 FPR = _share_of_updates("fpr", "FPR", that="NOT accepted", among="NOT malicious", better="lower")
 
 _ALL = (

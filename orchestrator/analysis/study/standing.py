@@ -64,8 +64,9 @@ def standing(study: Study, groups: Sequence[SeedGroup], window: Window) -> Stand
 
 def _idle(study: Study, runs: Sequence[FoundRun]) -> set[str]:
     """The ids of the runs that have hardly learnt, or have stopped doing so."""
-    shares = [study.values(runs, measure, FINAL) for measure in (KEPT, KEPT.over(FINAL))]
-    return {run_id for by_run in shares for run_id, share in by_run.items() if share > MOST_KEPT}
+    of_all = study.values(runs, KEPT, FINAL)
+    of_final = study.values([run for run in runs if of_all.get(run.id)], KEPT.over(FINAL), FINAL)
+    return {run_id for shares in (of_all, of_final) for run_id, share in shares.items() if share > MOST_KEPT}
 
 
 def _collapsed(study: Study, groups: Sequence[SeedGroup], windows: Iterable[Window]) -> set[str]:

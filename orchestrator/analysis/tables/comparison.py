@@ -64,6 +64,11 @@ class Comparison:
     def column(self, measure: Measure) -> Column:
         return self.columns([measure])[measure]
 
+    def with_warning(self, name: str, groups: Sequence[SeedGroup]) -> str:
+        """The name, and in brackets any warning that those groups have."""
+        warning = self.standing.warning(groups)
+        return f"{name} ({warning})" if warning else name
+
     def mark_best(self, measure: Measure, column: Column) -> None:
         """Set in bold the best cell of each contest."""
         for rivals in self.standing.contests:

@@ -125,7 +125,7 @@ def on_flawed(comparison: Comparison, groups: Sequence[SeedGroup]) -> list[str]:
     """A sentence that names those of the groups which have a warning."""
     arrangement = comparison.arrangement
     flawed = [
-        f"{arrangement.defense(group)} under {arrangement.condition(group)} ({comparison.standing.warning([group])})"
+        comparison.with_warning(f"{arrangement.defense(group)} under {arrangement.condition(group)}", [group])
         for group in groups
         if comparison.standing.warnings[group]
     ]

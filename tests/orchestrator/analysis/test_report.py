@@ -123,13 +123,15 @@ def test_curves_join_the_evaluated_rounds(tmp_path, request_of):
     assert figure.axes[0].lines[0].get_xydata().tolist() == [[0, 0], [2, 20], [4, 40], [5, 50]]
 
 
-def test_the_heat_map_gives_no_colour_to_an_idle_or_diverged_defense(tmp_path, request_of):
+def test_figures_mark_an_idle_or_diverged_defense_and_give_it_no_colour(tmp_path, request_of):
     write(tmp_path, planned("flame"), asr=0.3)
     write(tmp_path, planned("lazy"), policy="keep")
     write(tmp_path, planned("fedmast"), loss=[1, 1, math.nan, math.nan, math.nan])
     (heat,) = heat_map.heat_maps(request_of(tmp_path))
     assert {text.get_text() for text in heat.axes[0].texts} == {"30.0", "1.0\nidle", "diverged"}
     assert heat.axes[0].collections[0].get_array().compressed().tolist() == approx([30])
+    by_round, _ = curves.curves(request_of(tmp_path), Pens())
+    assert {text.get_text() for text in by_round.legends[0].get_texts()} == {"flame", "lazy (idle)"}
 
 
 def test_the_page_opens_with_the_runs_that_diverged_or_were_idle(tmp_path):
