@@ -23,6 +23,9 @@ from orchestrator.engine.staffing import Actors, choose_device, started_actors
 from orchestrator.engine.stalls import Watchdog
 from orchestrator.engine.task import Task
 
+SLOW_START = 60.0
+"""Seconds after which the wait for the first actor is announced."""
+
 
 class Outcome(NamedTuple):
     failed: dict[str, str]
@@ -83,19 +86,29 @@ async def _work(
     tasks: Sequence[Task], actors: Actors, options: ExecutionOptions, display: Display, failed: dict[str, str]
 ) -> None:
     """It adds to `failed`, also if it is cancelled."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            node_watch = group.create_task(ray_cluster.watch()) if options.ray else None
+            await _schedule(tasks, actors, options, display, failed)
+            if node_watch:
+                node_watch.cancel()
+    except ExceptionGroup as errors:
+        first: Exception = errors
+        while isinstance(first, ExceptionGroup):
+            first = first.exceptions[0]
+        raise first from None
+
+
+async def _schedule(
+    tasks: Sequence[Task], actors: Actors, options: ExecutionOptions, display: Display, failed: dict[str, str]
+) -> None:
+    notice = asyncio.get_running_loop().call_later(SLOW_START, display.notice, "Waiting for a client actor to start.")
     environment = await _environment(actors)
+    notice.cancel()
     with display, Watchdog(display.notice) as watchdog:
         scheduler = Scheduler(actors, options, display, watchdog, environment)
         try:
-            async with asyncio.TaskGroup() as group:
-                node_watch = group.create_task(ray_cluster.watch()) if options.ray else None
-                await scheduler.run(tasks)
-                if node_watch:
-                    node_watch.cancel()
-        except* ConnectionError:
-            raise ConnectionError(
-                "the Ray cluster has lost this node, or has no room left for a client actor; the checkpoints stand"
-            ) from None
+            await scheduler.run(tasks)
         finally:
             failed.update(scheduler.failed)
 

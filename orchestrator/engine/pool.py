@@ -61,7 +61,7 @@ class Pool:
     async def serve(self) -> None:
         """Work until cancelled, or until no actor is left. Those that cannot be replaced leave the rest to go on."""
         await asyncio.gather(*map(self._serve, self._actors))
-        raise ConnectionError("no room left for a client actor")
+        raise ConnectionError("the Ray cluster has no room left for a client actor; the checkpoints stand")
 
     async def _serve(self, actor: Actor[ClientService]) -> None:
         while await self._do_next(actor):
