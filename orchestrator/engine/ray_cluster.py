@@ -7,25 +7,31 @@ import secrets
 import signal
 import site
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from fl.errors import InputError
+from orchestrator.engine import limits, peer_steps
 from orchestrator.engine.resources import Node, Workload, fitting_store, object_store_size, this_node
 from orchestrator.engine.scratch import private_folder
 from orchestrator.engine.signals import Stop
+from orchestrator.engine.start_watch import NOTICE_EVERY, watched_start
+from slurm.calling import say
 from slurm.commands import Peer
 
 START_PATIENCE = 240.0
 """Seconds that the other nodes of a job have to join."""
 WATCH_EVERY = 5.0
+_OWN_FOLDER: ContextVar[Path | None] = ContextVar("own_folder", default=None)
+"""That of the Ray which this process has started, while it runs."""
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -67,12 +73,42 @@ def private_environment(folder: Path) -> dict[str, str]:
     # Without this file in its home, a Ray head asks three cloud metadata services where it is.
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
     paths = [str(Path(entry).absolute()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    return _QUIET | {
+    private = {
         "HOME": str(folder),
         "PYTHONUSERBASE": site.getuserbase(),
         "PYTHONPATH": os.pathsep.join(paths),
         "RAY_TMPDIR": str(folder),
     }
+    if "SLURM_JOB_ID" in os.environ:
+        # The monitor reads the whole node's memory, and would kill our actors over what other users' jobs hold.
+        private["RAY_memory_monitor_refresh_ms"] = "0"
+    return _QUIET | private
+
+
+@cache
+def _token() -> str:
+    """One for the process: Ray keeps the first that it reads, even for a cluster that is started later."""
+    return secrets.token_hex(32)
+
+
+@contextmanager
+def _silent_once_stopped(stop: Stop) -> Iterator[None]:
+    """Slurm signals every process of a job that it ends, and Ray would report each death, some with a traceback."""
+    from ray._private import worker
+
+    relay = worker.print_to_stdstream
+
+    def relay_unless_stopped(data: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+        if data.get("pid") == "raylet":
+            time.sleep(0.5)  # in a thread of Ray's; the signal may reach this process last
+        if not stop.heard - {signal.SIGUSR1}:
+            relay(data, *args, **kwargs)
+
+    worker.print_to_stdstream = relay_unless_stopped
+    try:
+        yield
+    finally:
+        worker.print_to_stdstream = relay
 
 
 @contextmanager
@@ -102,14 +138,22 @@ def connect(address: str | None, peers: Sequence[Peer], stop: Stop, store: int |
     `store` is the size of each node's object store, in bytes.
     """
     # The token travels in the environment, and so is in no script, log or command line.
-    token = {} if address else {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    with private_folder() as folder, environment(_QUIET | token), _reaping(), ExitStack() as steps:
+    token = {} if address else {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _token()}
+    with ExitStack() as stack:
+        folder = stack.enter_context(private_folder())
+        stack.enter_context(environment(_QUIET | token))
+        stack.enter_context(_silent_once_stopped(stop))
+        stack.enter_context(_reaping())
         try:
-            nodes = _join(address, folder, stop) if address else _form(folder, peers, steps, stop, store)
+            nodes = _join(address, folder, stop) if address else _form(folder, peers, stack, stop, store)
         except SystemExit as exit:
             if exit.code != signal.SIGTERM:
                 raise
             nodes = []  # Ray's handler had the signal
+        except ConnectionError:
+            if not stop.by:
+                raise
+            nodes = []  # the signal ended Ray's processes too
         yield nodes
 
 
@@ -119,7 +163,7 @@ def _init(address: str, folder: Path, stop: Stop, **settings: Any) -> str:
 
     # Ray puts the working folder first on its workers' import path, where a user's `attacks.py` would hide ours.
     with chdir(folder), stop.overheard():
-        ray.init(address, logging_level=logging.ERROR, **settings)
+        ray.init(address, logging_level=logging.CRITICAL, **settings)
     return ray.get_runtime_context().gcs_address
 
 
@@ -159,43 +203,50 @@ def _join(address: str, folder: Path, stop: Stop) -> list[Node]:
 
 
 def _size(store: int | None) -> dict[str, Any]:
+    """Ray's settings for this node. Raises `ConnectionError` if the process's limits do not allow them."""
     node = this_node()
     store = fitting_store(node, store) if store else object_store_size(node, Workload())
+    limits.raise_soft_limits()
+    shortage = limits.shortage(store)
+    if shortage:
+        raise ConnectionError(shortage)
     return {"num_cpus": node.cpus, "num_gpus": node.gpus, "object_store_memory": store, "memory": node.memory}
 
 
-def _form(folder: Path, peers: Sequence[Peer], steps: ExitStack, stop: Stop, store: int | None) -> list[Node]:
+def _form(folder: Path, peers: Sequence[Peer], stack: ExitStack, stop: Stop, store: int | None) -> list[Node]:
     """The system picks every port, so that jobs which share a node never meet."""
-    import ray
-
-    size, here = _size(store), _address_toward(peers[0].address) if peers else None
+    size = _size(store)
     size["_memory"] = size.pop("memory")
-    with environment(private_environment(folder)):
+    here = _address_toward(peers[0].address) if peers else None
+    with environment(private_environment(folder)), watched_start(folder):
         head = _init(
             "local", folder, stop, include_dashboard=False, _temp_dir=str(folder), _node_ip_address=here, **size
         )
+    stack.callback(_OWN_FOLDER.reset, _OWN_FOLDER.set(folder))
     command = [sys.executable, "-P", "-m", "orchestrator", "node", head, str(size["object_store_memory"])]
-    started = {peer.name: subprocess.Popen([*peer.launcher, *command], stdin=subprocess.PIPE) for peer in peers}
-    steps.callback(_dismiss, list(started.values()))
-    deadline = time.monotonic() + START_PATIENCE
-    while len(alive := [node for node in ray.nodes() if node["Alive"]]) <= len(peers) and not stop.by:
-        if ended := [name for name, step in started.items() if step.poll() is not None]:
-            raise ConnectionError(f"Ray did not start on {', '.join(ended)}")
-        if time.monotonic() > deadline:
-            raise ConnectionError(f"only {len(alive)} of {len(peers) + 1} nodes joined in {START_PATIENCE:.0f} seconds")
+    steps = stack.enter_context(peer_steps.running_on(peers, command, folder))
+    return _nodes(_wait_for_nodes(steps, stop))
+
+
+def _wait_for_nodes(steps: Sequence[peer_steps.PeerStep], stop: Stop) -> dict[str, dict[str, float]]:
+    """Returns each node's resources by its id, once all have joined or a signal has come."""
+    import ray
+
+    began, next_notice = time.monotonic(), NOTICE_EVERY
+    while True:
+        joined = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        if len(joined) > len(steps) or stop.by:
+            return joined
+        for step in steps:
+            step.keep_starting()
+        waited = time.monotonic() - began
+        so_far = f"only {len(joined)} of {len(steps) + 1} nodes have joined in {waited:.0f} seconds"
+        if waited > START_PATIENCE:
+            raise ConnectionError("\n".join([so_far, *(f"{step.name}: {step.words()}" for step in steps)]))
+        if waited > next_notice:
+            say(f"Still waiting: {so_far}.")
+            next_notice += NOTICE_EVERY
         time.sleep(0.1)
-    return _nodes({node["NodeID"]: node["Resources"] for node in alive})
-
-
-def _dismiss(steps: list[subprocess.Popen[bytes]]) -> None:
-    """A signal would make srun kill them before they had cleaned up."""
-    for step in steps:
-        assert step.stdin
-        step.stdin.close()
-    deadline = time.monotonic() + 5
-    for step in steps:
-        with suppress(subprocess.TimeoutExpired):
-            step.wait(deadline - time.monotonic())
 
 
 def serve(head: str, store: int | None = None) -> None:
@@ -207,27 +258,33 @@ def serve(head: str, store: int | None = None) -> None:
 
         here = _address_toward(_host_and_port(head)[0])
         settings = parameter.RayParams(gcs_address=head, node_ip_address=here, temp_dir=str(folder), **_size(store))
-        node.Node(settings, head=False, shutdown_at_exit=False, spawn_reaper=True)
+        with watched_start(folder):
+            node.Node(settings, head=False, shutdown_at_exit=False, spawn_reaper=True)
         sys.stdin.read()
 
 
 async def watch() -> None:
-    """Raise once this process's own node is dead. Calls to actors would then neither end nor fail."""
+    """Raise once this process's own node is dead or cannot start actors. Calls would then neither end nor fail."""
     import ray
 
     here = ray.get_runtime_context().get_node_id()
     while True:
         await asyncio.sleep(WATCH_EVERY)
+        folder = _OWN_FOLDER.get()
+        lacking = limits.exhausted_in(folder.glob("session_latest/logs/raylet.*")) if folder else None
+        if lacking:
+            raise ConnectionError(limits.explained(f"Ray ran out of {lacking}; fewer --client-actors need less"))
         if not any(node["NodeID"] == here and node["Alive"] for node in ray.nodes()):
-            raise ConnectionError("Ray has died on this node")
+            raise ConnectionError("Ray has died on this node; the checkpoints stand")
 
 
 def _nodes(resources: dict[str, dict[str, float]]) -> list[Node]:
+    """This node first."""
     import ray
 
     here = ray.get_runtime_context().get_node_id()
     nodes = [
-        Node(int(has.get("CPU", 0)), int(has.get("GPU", 0)), int(has.get("memory", 0)), node_id)
+        Node(cpus=int(has.get("CPU", 0)), gpus=int(has.get("GPU", 0)), memory=int(has.get("memory", 0)), id=node_id)
         for node_id, has in resources.items()
     ]
     return sorted(nodes, key=lambda node: (node.id != here, node.id))

@@ -17,6 +17,8 @@ class Stop:
 
     def __init__(self) -> None:
         self.by: signal.Signals | None = None
+        self.heard: set[signal.Signals] = set()
+        """The first and all later ones."""
         self.then: Callable[[], Any] | None = None
         """Called in the handler."""
 
@@ -47,12 +49,14 @@ class Stop:
                 self._listen()
                 signal.set_wakeup_fd(before)
                 writing.send(b"\0")  # so that there is something to read
-                if (heard := [number for number in reading.recv(4096) if number in self._before]) and not self.by:
+                heard = [number for number in reading.recv(4096) if number in self._before]
+                if heard and not self.by:
                     self.note(heard[0])
 
     def note(self, number: int, frame: Any = None) -> None:
         if self.by and number == signal.SIGINT:
             raise KeyboardInterrupt
+        self.heard.add(signal.Signals(number))
         if not self.by:
             self.by = signal.Signals(number)
             if self.then:
