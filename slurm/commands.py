@@ -1,22 +1,28 @@
-"""Slurm's commands. None of them needs an accounting database."""
+"""Slurm's commands. None of them needs an accounting database.
+
+Those that take a `timeout` are tried once; `calling.retrying` tries them until the controller answers.
+"""
 
 import os
 import re
-import subprocess
+import time
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from slurm.errors import SlurmError
+from slurm import calling, variables
+from slurm.calling import TIMEOUT, retrying, run, say
+from slurm.errors import NoAnswerError, SlurmError
 
-PATIENCE = 120.0
-"""Seconds that a command may take."""
-_VARIABLE_OF = {"time": "TIMELIMIT", "array": "ARRAY_INX", "mem": "MEM_PER_NODE"}
-"""Where an option's `SBATCH_` variable is not its name in capitals."""
+SBATCH_TIMEOUT = 60.0
+"""Long, since a submission that is cut short may or may not have gone in."""
+_VITAL_OPTIONS = ("job-name", "dependency", "kill-on-invalid-dep", "output", "open-mode")
+"""Given again on the command line, so that jobs are found, ordered and logged whatever a template leaves out."""
 
 
-class Entry(NamedTuple):
-    """A job, or one task of an array, that has not ended."""
+class SlurmJob(NamedTuple):
+    """A job, or one task of an array, as squeue lists it."""
 
     id: str
     """`JOB` or `JOB_TASK`."""
@@ -25,8 +31,25 @@ class Entry(NamedTuple):
     reason: str
 
     @property
-    def job(self) -> str:
+    def job_id(self) -> str:
+        """That of the whole array, for one of its tasks."""
         return self.id.partition("_")[0]
+
+    @property
+    def condition(self) -> str:
+        """Such as `running`, or `pending (Priority)`."""
+        return self.state.lower() if self.reason == "None" else f"{self.state.lower()} ({self.reason})"
+
+
+class Partition(NamedTuple):
+    """As sinfo prints it. The last three are of each node."""
+
+    name: str
+    time_limit: str
+    nodes: str
+    cpus: str
+    megabytes: str
+    gres: str
 
 
 class Peer(NamedTuple):
@@ -38,95 +61,147 @@ class Peer(NamedTuple):
     """Runs the command that follows it there, with this process's environment and standard input."""
 
 
-def _run(*command: str, without: Collection[str] = ()) -> str:
-    """`without` names environment variables. Those that filter what squeue lists or scancel ends always go."""
-    hidden = ("SQUEUE_", "SCANCEL_", "SINFO_")
-    environment = {k: v for k, v in os.environ.items() if k not in without and not k.startswith(hidden)}
-    try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            env=environment,
-            timeout=PATIENCE,
-        )
-    except FileNotFoundError:
-        raise SlurmError(f"there is no {command[0]} on the PATH: use a login node, or load Slurm's module") from None
-    except subprocess.TimeoutExpired:
-        raise SlurmError(f"{command[0]} gave no answer in {PATIENCE:.0f} seconds") from None
-    if done.returncode:
-        raise SlurmError(f"{command[0]} failed:\n{(done.stderr or done.stdout).strip()}")
-    return done.stdout
-
-
 def version() -> str:
-    return _run("sbatch", "--version").strip()
+    return run(["sbatch", "--version"], TIMEOUT).strip()
 
 
-def sbatch(script: Path, options: Mapping[str, str | bool]) -> str:
-    """Queue a script that was rendered with these options, and return the job's id."""
-    # The environment outranks a script's directives, and inside an allocation it describes the wrong job.
-    without = {f"SBATCH_{_VARIABLE_OF.get(name, name.upper().replace('-', '_'))}" for name in options} | {"SBATCH_WAIT"}
-    if "SLURM_JOB_ID" in os.environ:
-        without |= {name for name in os.environ if name.startswith("SLURM_") and not name.startswith("SLURM_CONF")}
-    # Given again, so that jobs are found, ordered and logged whatever a user's template leaves out.
-    vital = ("job-name", "dependency", "kill-on-invalid-dep", "output", "open-mode")
-    flags = [f"--{name}={options[name]}" for name in vital if name in options]
-    answer = _run("sbatch", "--parsable", *flags, str(script), without=without)
-    if not (ids := re.findall(r"^(\d+)(?:;.*)?$", answer, re.MULTILINE)):
-        raise SlurmError(f"sbatch gave no job id:\n{answer.strip()}")
+def sbatch(script: Path, options: Mapping[str, str | bool], defaults: Mapping[str, str]) -> str:
+    """Queue a script that was rendered with these options, once, and return the job's id.
+
+    Its job name must be new. `defaults` are `SBATCH_` variables. `NoAnswerError` means that the job may be queued.
+    """
+    name = str(options["job-name"])
+    flags = [f"--{option}={options[option]}" for option in _VITAL_OPTIONS if option in options]
+    command = ["sbatch", "--parsable", *flags, str(script)]
+    environment = variables.for_sbatch(options, defaults)
+    unanswered = 0
+
+    def attempt(timeout: float) -> str:
+        nonlocal unanswered
+        if unanswered:
+            taken = _ids_named(name, timeout)
+            if taken:
+                say(f"Slurm did take it, as job {taken[0]}.")
+                return taken[0]
+        unanswered += 1
+        job_id = _job_id(run(command, SBATCH_TIMEOUT, environment))
+        unanswered -= 1
+        return job_id
+
+    try:
+        job_id = retrying(attempt)
+    except NoAnswerError:
+        raise
+    except SlurmError as refusal:
+        return _id_despite(refusal, name)
+    if unanswered:
+        _cancel_copies(name, job_id)
+    return job_id
+
+
+def _job_id(answer: str) -> str:
+    ids = re.findall(r"^(\d+)(?:;.*)?$", answer, re.MULTILINE)
+    if not ids:
+        raise SlurmError(f"sbatch gave no job id: {answer.strip()}")
     return ids[-1]
 
 
-def rehearse(options: Mapping[str, str | bool]) -> None:
+def _ids_named(name: str, timeout: float) -> list[str]:
+    """Oldest first, and also of jobs that have ended already."""
+    return sorted({job.job_id for job in squeue([name], timeout, ended=True)}, key=int)
+
+
+def _id_despite(refusal: SlurmError, name: str) -> str:
+    """The id of a job that is queued although sbatch failed, as a site's wrapper can. Else it raises the refusal."""
+    try:
+        taken = _ids_named(name, calling.FIRST_TIMEOUT)
+    except SlurmError:
+        taken = []
+    if not taken:
+        raise refusal
+    say(f"{refusal}\nSlurm did take it, as job {taken[0]}.")
+    return taken[0]
+
+
+def _cancel_copies(name: str, kept: str) -> None:
+    """A controller that catches up may act on a submission after we have repeated it."""
+    time.sleep(calling.FIRST_PAUSE)
+    copies = [job_id for job_id in retrying(partial(_ids_named, name)) if job_id != kept]
+    retrying(partial(scancel, copies))
+
+
+def rehearse(options: Mapping[str, str | bool], timeout: float = TIMEOUT) -> None:
     """Raise if Slurm would refuse such a job, or could never start it."""
-    flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items()]
-    _run("sbatch", "--test-only", *flags, "--wrap=true")
+    flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items() if value]
+    environment = variables.for_sbatch(options, variables.sbatch_defaults())
+    run(["sbatch", "--test-only", *flags, "--wrap=true"], timeout, environment)
 
 
-def squeue(names: Collection[str]) -> list[Entry]:
-    """By name, since ids are used again, and squeue refuses one that it has forgotten."""
+def squeue(
+    names: Collection[str], timeout: float = TIMEOUT, *, user: int | None = None, ended: bool = False
+) -> list[SlurmJob]:
+    """One user's jobs of those names; by default our own. With `ended`, also the ended ones that Slurm remembers.
+
+    By name, since ids are used again. For one user, since the controller otherwise sends every job that it has.
+    """
     if not names:
         return []
-    lines = _run("squeue", "--noheader", "--array", "--all", f"--name={','.join(names)}", "--format=%i|%j|%T|%r")
-    return [Entry(*line.split("|", 3)) for line in lines.splitlines() if line.count("|") >= 3]
+    command = ["squeue", "--noheader", "--array", "--all", "--format=%i|%j|%T|%r"]
+    command += [f"--user={os.getuid() if user is None else user}", f"--name={','.join(names)}"]
+    if ended:
+        command.append("--states=all")
+    lines = run(command, timeout).splitlines()
+    return [SlurmJob(*line.split("|", 3)) for line in lines if line.count("|") >= 3]
 
 
-def scancel(jobs: Sequence[str], only_pending: bool = False) -> None:
-    if jobs:
-        _run("scancel", "--quiet", *(["--state=PENDING"] if only_pending else []), *jobs)
+def scancel(job_ids: Sequence[str], timeout: float = TIMEOUT, *, only_pending: bool = False) -> None:
+    if not job_ids:
+        return
+    states = ["--state=PENDING"] if only_pending else []
+    run(["scancel", "--quiet", *states, *job_ids], timeout)
 
 
-def requeue(job: str) -> None:
-    _run("scontrol", "requeue", job)
+def requeue(job_id: str, timeout: float = TIMEOUT) -> None:
+    run(["scontrol", "requeue", job_id], timeout)
 
 
-def max_array_size() -> int:
-    found = re.search(r"^MaxArraySize\s*=\s*(\d+)", _run("scontrol", "show", "config"), re.MULTILINE)
+def max_array_size(timeout: float = TIMEOUT) -> int:
+    found = re.search(r"^MaxArraySize\s*=\s*(\d+)", run(["scontrol", "show", "config"], timeout), re.MULTILINE)
     return int(found[1]) if found else 1001
 
 
-def partitions() -> list[list[str]]:
-    """Name, time limit, nodes, and each node's cores, megabytes and generic resources."""
-    return [line.split("|") for line in _run("sinfo", "--noheader", "--format=%P|%l|%D|%c|%m|%G").splitlines()]
+def partitions(timeout: float = TIMEOUT) -> list[Partition]:
+    lines = run(["sinfo", "--noheader", "--format=%P|%l|%D|%c|%m|%G"], timeout).splitlines()
+    return [Partition(*line.split("|")) for line in lines if line.count("|") == 5]
 
 
 def this_job() -> str | None:
-    """The id of the job that this process is in, as `Entry.id` spells it."""
+    """The id of the job that this process is in, as `SlurmJob.id` spells it."""
     array, task = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
     return f"{array}_{task}" if array else os.environ.get("SLURM_JOB_ID")
 
 
 def peers() -> list[Peer]:
-    """Each has a step of its own, so that losing one leaves the others."""
+    """The other nodes of this job. Each has a step of its own, so that losing one leaves the others."""
     if int(os.environ.get("SLURM_JOB_NUM_NODES", 1)) == 1:
         return []
-    listed = _run("sinfo", "--noheader", "--all", "--Node", f"--nodes={os.environ['SLURM_JOB_NODELIST']}", "-o%N %o")
-    addresses = dict(line.split() for line in listed.splitlines())
-    step = ["srun", "--quiet", "--overlap", "--nodes=1", "--ntasks=1", "--cpu-bind=none", "--mpi=none"]
-    step.append("--export=ALL")
-    if cpus := os.environ.get("SLURM_CPUS_PER_TASK"):
-        step.append(f"--cpus-per-task={cpus}")
-    here = os.environ["SLURMD_NODENAME"]
-    return [Peer(name, address, [*step, f"--nodelist={name}"]) for name, address in addresses.items() if name != here]
+    nodelist = os.environ["SLURM_JOB_NODELIST"]
+    names = retrying(partial(run, ["scontrol", "show", "hostnames", nodelist])).split()
+    addresses = _node_addresses(nodelist)
+    step = ["env", *(f"--unset={name}" for name in variables.hidden_from_srun())]
+    step += ["srun", "--quiet", "--overlap", "--nodes=1", "--ntasks=1", "--cpu-bind=none", "--mpi=none", "--export=ALL"]
+    if "SLURM_CPUS_PER_TASK" in os.environ:
+        step.append(f"--cpus-per-task={os.environ['SLURM_CPUS_PER_TASK']}")
+    others = [name for name in names if name != os.environ["SLURMD_NODENAME"]]
+    return [Peer(name, addresses.get(name, name), [*step, f"--nodelist={name}"]) for name in others]
+
+
+def _node_addresses(nodelist: str) -> dict[str, str]:
+    """Each node's NodeAddr by its name; none if Slurm does not tell, as under PrivateData."""
+    command = ["sinfo", "--noheader", "--all", "--Node", f"--nodes={nodelist}", "--format=%N|%o"]
+    try:
+        lines = run(command, calling.FIRST_TIMEOUT).splitlines()
+    except SlurmError as error:
+        say(f"{error}\nThe nodes' names will serve as their addresses.")
+        return {}
+    return dict(line.split("|") for line in lines if line.count("|") == 1)

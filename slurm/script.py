@@ -1,5 +1,6 @@
 """From a profile and a piece of work to a batch script."""
 
+import math
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 import jinja2
 
 from slurm.errors import SlurmError
+from slurm.options import concerns_gpus
 from slurm.site import OPTION_OF, Site, one_line, seconds
 
 TEMPLATE = "job.sh.j2"
@@ -42,16 +44,44 @@ class Batch:
         return ",".join(":".join([kind, *jobs]) for kind, jobs in kinds.items() if jobs)
 
 
-def _resources(site: Site, light: bool) -> dict[str, str | int | bool | None]:
+def _resources(site: Site, batch: Batch) -> dict[str, str | int | bool | None]:
+    """The options that come from the profile. Those that it leaves to the site are None."""
     options = {option: getattr(site, key) for key, option in OPTION_OF.items()}
-    options["gres"] = f"gpu:{site.gpus}" if site.gpus and int(site.gpus.rpartition(":")[2]) else None
+    options["gres"] = _gres(site.gpus)
     options |= site.sbatch
-    if light:
-        options = {name: value for name, value in options.items() if not re.search("gpu|gres|exclusive", name)}
-        options |= {"cpus-per-task": min(site.cpus or DEFAULT_CPUS, DEFAULT_CPUS)} | site.tables
-    elif not any(options.get(name) for name in ("cpus-per-task", "cpus-per-gpu", "exclusive")):
+    if batch.light:
+        options = {name: value for name, value in options.items() if not concerns_gpus(name, value)}
+        options["exclusive"] = False
+        options["cpus-per-task"] = min(site.cpus or DEFAULT_CPUS, DEFAULT_CPUS)
+        return options | site.tables
+    if "gpus" in options and batch.nodes < site.nodes_per_job:
+        options["gpus"] = _gpus_of_one_node(str(options["gpus"]), site.nodes_per_job)
+    if not any(options.get(name) for name in ("cpus-per-task", "cpus-per-gpu", "exclusive")):
         options["cpus-per-task"] = DEFAULT_CPUS
     return options
+
+
+def _gres(gpus: str | None) -> str | None:
+    if gpus is None or int(gpus.rpartition(":")[2]) == 0:
+        return None
+    return f"gpu:{gpus}"
+
+
+def _gpus_of_one_node(total: str, nodes: int) -> str:
+    """`--gpus` counts over the whole job, and no single node may have that many."""
+    kind, colon, count = total.rpartition(":")
+    if not count.isdecimal():
+        return total
+    return f"{kind}{colon}{math.ceil(int(count) / nodes)}"
+
+
+def warning_seconds(site: Site, batch: Batch) -> int:
+    """How long before its time limit the job is signalled."""
+    resources = _resources(site, batch)
+    if "signal" in resources:
+        return int(str(resources["signal"]).rpartition("@")[2])
+    limit = seconds(str(resources["time"] or 0))
+    return min(WARNING, limit // 4) if limit else WARNING
 
 
 def _log(batch: Batch) -> str:
@@ -60,37 +90,37 @@ def _log(batch: Batch) -> str:
             raise ValueError("it must not hold a backslash")  # one turns off %j, and is dropped from the name
     except ValueError as error:
         raise SlurmError(f"Slurm cannot write logs to {str(batch.logs)!r}: {error}") from None
-    return f"{str(batch.logs / batch.name).replace('%', '%%')}-{'%A_%a' if batch.tasks > 1 else '%j'}.log"
+    stem = str(batch.logs / batch.name).replace("%", "%%")
+    job_id = "%A_%a" if batch.tasks > 1 else "%j"
+    return f"{stem}-{job_id}.log"
 
 
 def options(site: Site, batch: Batch) -> dict[str, str | bool]:
-    """The job's sbatch options, by their long names."""
-    resources = _resources(site, batch.light)
-    limit = seconds(str(resources["time"] or 0))
-    ours = {
-        "nodes": batch.nodes,
-        "ntasks-per-node": 1,
-        "array": batch.tasks > 1 and f"0-{batch.tasks - 1}",
-        "dependency": batch.dependency,
-        "kill-on-invalid-dep": bool(batch.dependency) and "yes",
-        "output": _log(batch),
-        "open-mode": "append",
-        "requeue": resources.get("requeue", not resources.get("no-requeue")),
-        "signal": resources.get("signal", f"B:USR1@{min(WARNING, limit // 4) if limit else WARNING}"),
-    }
-    merged = {"job-name": batch.name} | resources | ours
-    return {name: value is True or str(value) for name, value in merged.items() if value}
+    """The job's sbatch options, by their long names. `True` is one without a value, and `False` one to leave out."""
+    chosen = {"job-name": batch.name} | _resources(site, batch)
+    chosen |= {"nodes": batch.nodes, "ntasks-per-node": 1}
+    if batch.tasks > 1:
+        chosen["array"] = f"0-{batch.tasks - 1}"
+    if batch.dependency:
+        chosen |= {"dependency": batch.dependency, "kill-on-invalid-dep": "yes"}
+    chosen |= {"output": _log(batch), "open-mode": "append"}
+    chosen.setdefault("requeue", not chosen.get("no-requeue"))
+    chosen["signal"] = f"B:USR1@{warning_seconds(site, batch)}"
+    given = {name: value for name, value in chosen.items() if value not in (None, "")}
+    return {name: value if isinstance(value, bool) else str(value) for name, value in given.items()}
 
 
 def _directive(name: str, value: str | bool) -> str:
     """sbatch has its own quoting: `#` starts a comment, and `\\` escapes within any quotes."""
     if not isinstance(value, str):
         return f"--{name}"
-    plain = re.fullmatch(r"[\w@%+=:,./-]+", value, re.ASCII)
-    return f"--{name}={value}" if plain else '--{}="{}"'.format(name, re.sub(r'(["\\])', r"\\\1", value))
+    if re.fullmatch(r"[\w@%+=:,./-]+", value, re.ASCII):
+        return f"--{name}={value}"
+    escaped = re.sub(r'(["\\])', r"\\\1", value)
+    return f'--{name}="{escaped}"'
 
 
-def render(site: Site, batch: Batch) -> str:
+def _template(site: Site) -> jinja2.Template:
     jinja = jinja2.Environment(
         loader=jinja2.PackageLoader("slurm"),
         undefined=jinja2.StrictUndefined,
@@ -98,9 +128,16 @@ def render(site: Site, batch: Batch) -> str:
         keep_trailing_newline=True,
     )
     jinja.filters["quote"] = lambda value: shlex.quote(str(value))
+    if site.template is None:
+        return jinja.get_template(TEMPLATE)
+    return jinja.from_string(Path(site.template).read_text("utf-8-sig"))
+
+
+def render(site: Site, batch: Batch) -> str:
+    """The text of the batch script."""
     command = shlex.join(batch.command)
     values = {
-        "directives": [_directive(*option) for option in options(site, batch).items()],
+        "directives": [_directive(name, value) for name, value in options(site, batch).items() if value],
         "setup": "\n".join(site.setup).strip("\n"),
         "environment": batch.environment,
         "command": command,
@@ -108,8 +145,7 @@ def render(site: Site, batch: Batch) -> str:
         "site": site,
     }
     try:
-        own = site.template and Path(site.template).read_text("utf-8-sig")
-        script = (jinja.get_template(TEMPLATE) if own is None else jinja.from_string(own)).render(values)
+        script = _template(site).render(values)
     except jinja2.TemplateSyntaxError as error:
         raise SlurmError(f"{site.template}, line {error.lineno}: {error.message}") from None
     except (jinja2.TemplateError, ValueError, TypeError) as error:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from slurm.errors import SlurmError
+from slurm.options import RESERVED, long_name
 
 LARGEST_FILE = 1 << 20
 OPTION_OF = {
@@ -21,11 +22,6 @@ OPTION_OF = {
     "memory": "mem",
 }
 """The sbatch option that each key sets."""
-RESERVED = (
-    *("job-name", "array", "dependency", "kill-on-invalid-dep", "output", "error", "open-mode", "nodes", "ntasks"),
-    *("ntasks-per-node", "wrap", "wait", "test-only", "quiet", "clusters"),
-)
-"""Options on which finding the jobs, their order and their logs depends."""
 _TIME = re.compile(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", re.ASCII)
 
 
@@ -33,13 +29,15 @@ def seconds(time: str) -> int | None:
     """A time limit in any of Slurm's spellings; None if it sets no limit."""
     if time.lower() in ("unlimited", "infinite"):
         return None
-    if not (found := _TIME.fullmatch(time)):
+    found = _TIME.fullmatch(time)
+    if not found:
         raise ValueError('it must be minutes, "HH:MM:SS" or "D-HH:MM:SS"')
-    parts = list(map(int, found[2].split(":")))
-    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
+    days, parts = found[1], list(map(int, found[2].split(":")))
+    units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
     if any(part > 59 for part in parts[1:]):
         raise ValueError("its minutes and seconds must be under 60")
-    return int(found[1] or 0) * 86_400 + sum(part * unit for part, unit in zip(parts, units, strict=False)) or None
+    total = int(days or 0) * 86_400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+    return total or None
 
 
 def one_line(text: str) -> str:
@@ -61,37 +59,51 @@ def _time(text: str) -> str:
 
 
 def _memory(text: str) -> str:
-    if not (found := re.fullmatch(r"(\d+) ?(?:([MGT])I?B?)?", text.upper(), re.ASCII)):
+    found = re.fullmatch(r"(\d+) ?(?:([MGT])I?B?)?", text.upper(), re.ASCII)
+    if not found:
         raise ValueError('it must be a whole number with a unit, such as "32G"')
-    if not found[2] and 0 < int(found[1]) < 1024:
-        raise ValueError(f'Slurm would read that as megabytes; write "{found[1]}G"')
-    return found[1] + (found[2] or "")
+    amount, unit = found[1], found[2] or ""
+    if not unit and 0 < int(amount) < 1024:
+        raise ValueError(f'Slurm would read that as megabytes; write "{amount}G"')
+    return amount + unit
 
 
 def _gpus(text: str) -> str:
-    if not re.fullmatch(r"([\w.-]+:)?\d+", text := text.removeprefix("gpu:"), re.ASCII):
+    text = text.removeprefix("gpu:")
+    if not re.fullmatch(r"([\w.-]+:)?\d+", text, re.ASCII):
         raise ValueError('it must be a count, or a type and a count such as "a100:2"')
     return text
+
+
+def _option_name(key: str) -> str:
+    name = long_name(key)
+    profile_keys = Site.model_fields.keys() - {*OPTION_OF.values(), "gpus"}
+    if name.lower().replace("-", "_") in profile_keys:
+        raise ValueError("it is a key of the profile itself; move it above the first [table]")
+    if name in RESERVED:
+        raise ValueError("fedmast sets that option itself, or cannot work with it")
+    return name
+
+
+def _option_value(name: str, given: Any) -> str | bool:
+    value = _text(given)
+    if not isinstance(value, str | bool):
+        raise ValueError("it must be text, a whole number, true or false")
+    if name == "signal" and not re.fullmatch(r"B:USR1@\d+", str(value)):
+        raise ValueError('it must be "B:USR1@SECONDS"; any other signal would end the job')
+    if name == "time":
+        seconds(str(value))
+    return value if isinstance(value, bool) else one_line(value)
 
 
 def _options(given: dict[str, Any]) -> dict[str, str | bool]:
     options: dict[str, str | bool] = {}
     for key, value in given.items():
-        name = key.removeprefix("--").replace("_", "-").lower()
         try:
-            if not re.fullmatch(r"[a-z][a-z-]+", name):
-                raise ValueError("it must be the long name of an sbatch option")
-            if name.replace("-", "_") in Site.model_fields.keys() - {*OPTION_OF.values(), "gpus"}:
-                raise ValueError("it is a key of the profile itself; move it above the first [table]")
-            if name in RESERVED:
-                raise ValueError("fedmast sets that option itself, or cannot work with it")
-            if not isinstance(value := _text(value), str | bool):
-                raise ValueError("it must be text, a whole number, true or false")
-            if name == "signal" and not re.fullmatch(r"B:USR1@\d+", str(value)):
-                raise ValueError('it must be "B:USR1@SECONDS"; any other signal would end the job')
-            if name == "time":
-                seconds(str(value))
-            options[name] = value if isinstance(value, bool) else one_line(value)
+            name = _option_name(key)
+            if name in options:
+                raise ValueError("it is given twice, in two spellings")
+            options[name] = _option_value(name, value)
         except ValueError as error:
             raise ValueError(f"{key!r}: {error}") from None
     return options
@@ -141,7 +153,20 @@ class Site(BaseModel):
     @property
     def parallel(self) -> int:
         """How many jobs may work on runs at once."""
-        return 1 if self.mode == "cluster" else self.max_parallel or self.nodes or 4
+        if self.mode == "cluster":
+            return 1
+        return self.max_parallel or self.nodes or 4
+
+    @property
+    def nodes_per_job(self) -> int:
+        """Of a job that works on runs."""
+        if self.mode == "cluster":
+            return self.nodes or 1
+        return 1
+
+    @property
+    def allows_requeue(self) -> bool:
+        return self.sbatch.get("requeue") is not False and not self.sbatch.get("no-requeue")
 
 
 def _problem(error: ValidationError) -> str:

@@ -1,6 +1,7 @@
 """`fedmast submit` and `cancel`, and the two commands that only jobs run."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,10 +9,11 @@ import typer
 
 from orchestrator.cli.common import DEFAULT_OUT, Adds, Grid, Out, Results, RetryFailed, Sets, console, plan_grid
 from orchestrator.cli.run import ClientActors, Device, DeviceOption
-from orchestrator.cluster.jobs import Job, Order, Queue
+from orchestrator.cluster.jobs import JobRecord, JobSpec
+from orchestrator.cluster.queue import cancel_all
 from orchestrator.engine.signals import Stop
 from orchestrator.store.status import survey
-from slurm import commands
+from slurm import variables
 
 app = typer.Typer()
 SitePath = Annotated[
@@ -36,10 +38,19 @@ def submit(
 
     site = read(site_path) if site_path else Site()
 
-    from orchestrator.cluster.submission import Submission
+    from orchestrator.cluster import submission
 
-    planned, order = plan_grid(grid, sets or (), adds or ()), Order("", {}, device.value, client_actors)
-    counts = Submission(planned, out.absolute(), site, order, print, retry_failed, dry_run).submit()
+    planned = plan_grid(grid, sets or (), adds or ())
+    request = submission.SubmitRequest(
+        plan=planned,
+        results=out.absolute(),
+        site=site,
+        spec=JobSpec(device=device.value, client_actors=client_actors, sbatch_defaults=variables.sbatch_defaults()),
+        report=partial(print, flush=True),
+        retry_failed=retry_failed,
+        dry_run=dry_run,
+    )
+    counts = submission.submit(request)
     words = {"submitted": "to submit" if dry_run else "submitted", "given up": "given up (--retry-failed tries again)"}
     summary = ", ".join(f"{count:,} {words.get(fate, fate)}" for fate, count in counts.items())
     log = console(stderr=dry_run)
@@ -52,22 +63,22 @@ def submit(
 @app.command()
 def cancel(results: Results = DEFAULT_OUT) -> None:
     """Cancel a result folder's jobs. `submit` goes on from the checkpoints."""
-    survey(results)
-    if not (jobs := list(Queue.now(results).live())):
+    survey(results)  # refuses a folder that holds no runs
+    cancelled = cancel_all(results)
+    if cancelled:
+        print(f"Cancelled job {', '.join(cancelled)}. The checkpoints stand.")
+    else:
         print(f"No job of {results} is in the queue.")
-        return
-    commands.scancel(jobs[::-1])  # else the end of one would start the next
-    print(f"Cancelled job {', '.join(jobs)}. The checkpoints stand.", flush=True)
-    Queue.settled(results)
 
 
 @app.command(hidden=True)
 def job(record: Path) -> None:
     """Do a submitted job's work."""
     with Stop() as stop:  # before the slow imports, as the time limit's signal can come early
-        from orchestrator.cluster.worker import Worker
+        from orchestrator.cluster.stay import run_job
 
-        status = Worker(Job(record.absolute().parents[1], record.stem), console(stderr=True), stop).run()
+        results = record.absolute().parents[1]
+        status = run_job(JobRecord(results, record.stem), console(stderr=True), stop)
     raise typer.Exit(status)
 
 

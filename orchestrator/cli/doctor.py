@@ -11,7 +11,8 @@ from rich.text import Text
 from orchestrator.cli.cluster import SitePath
 from orchestrator.cli.common import console
 from orchestrator.cli.run import Device, DeviceOption
-from orchestrator.cluster.jobs import JOBS, Order
+from orchestrator.cluster.jobs import JOBS, JobSpec
+from slurm import variables
 
 app = typer.Typer()
 
@@ -31,16 +32,22 @@ def doctor(
 
     out = console()
 
-    def show(finding: Finding) -> bool:
+    def show(finding: Finding) -> None:
         out.print(Text(f"{finding.topic:15}{finding.text}", "" if finding.good else "red"), soft_wrap=True)
-        return finding.good
 
-    good = all(list(map(show, examine())))
+    good = True
+    for finding in examine():
+        show(finding)
+        good = good and finding.good
     if site:
         # Here rather than in TMPDIR, which the nodes cannot see.
-        folder, good = Path(tempfile.mkdtemp(prefix="fedmast-trial-", dir=Path.cwd())), False
+        folder = Path(tempfile.mkdtemp(prefix="fedmast-trial-", dir=Path.cwd()))
+        spec = JobSpec(device=device.value, sbatch_defaults=variables.sbatch_defaults())
+        good = False
         try:
-            good = show(prove(site, Order("", {}, device.value), folder, wait, lambda line: show(Finding("", line))))
+            trial = prove(site, spec, folder, patience=wait, report=lambda line: show(Finding("", line)))
+            show(trial)
+            good = trial.good
         finally:
             if good or not (folder / JOBS).exists():
                 shutil.rmtree(folder)

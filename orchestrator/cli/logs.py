@@ -1,55 +1,84 @@
 """`fedmast logs`."""
 
-import re
 import time
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from fl.errors import InputError
+from grids.run import Run
 from orchestrator.cli.common import DEFAULT_OUT, Results
-from orchestrator.cluster.jobs import LOGS, Queue, submitted
+from orchestrator.cluster.jobs import LOGS, submitted
+from orchestrator.cluster.queue import QueuePoller
 from orchestrator.store.folder import TRACE, RunFolder, shared_root
-from orchestrator.store.status import Status, survey
+from orchestrator.store.status import survey
+from slurm.calling import say
 
 app = typer.Typer()
-EVERY = 2.0
-ASK_SLURM_EVERY = 10.0
+READ_EVERY = 2.0
 
 
-def _files(results: Path, job: str | None) -> list[Path]:
-    """In the order of the jobs, and of their tasks."""
+def _job_logs(results: Path, wanted: str | None) -> list[Path]:
+    """In the order of the jobs, and of their tasks. `wanted` is a task's id, a job's id or a stage."""
     found = []
-    for each in submitted(results):
-        ids = {path: path.stem.rpartition("-")[2] for path in (results / LOGS).glob(f"{each.name}-*.log")}
-        wanted = [path for path, id in ids.items() if job in (None, id, id.partition("_")[0], each.stage)]
-        found += sorted(wanted, key=lambda path: list(map(int, re.findall(r"\d+", ids[path]))))
+    for record in submitted(results):
+        for task_id, path in record.logs().items():
+            job_id = task_id.partition("_")[0]
+            if wanted in (None, task_id, job_id, record.stage):
+                found.append(path)
     return found
 
 
-def _find(statuses: list[Status], start: str) -> Status:
-    if len(found := [each for each in statuses if each.run.id.startswith(start)]) != 1:
-        raise InputError(
-            f"{len(found) or 'no'} runs have an id that starts with {start!r}; `fedmast status` lists them"
-        )
+def _find(runs: list[Run], start: str) -> Run:
+    found = [run for run in runs if run.id.startswith(start)]
+    if len(found) != 1:
+        count = len(found) or "no"
+        raise InputError(f"{count} runs have an id that starts with {start!r}; `fedmast status` lists them")
     return found[0]
 
 
-def _print_news(files: list[Path], read: dict[Path, int], about: str, most: int | None) -> None:
-    """`read` holds how far each file has been printed, the latest last."""
-    for path in files:
-        with path.open("rb") as file:
-            file.seek(read.get(path, 0))
-            lines = deque((line for line in file if about.encode() in line), most)
-            end = file.tell()
-        if lines:
-            if path != next(reversed(read), None):
+def _tracebacks(run: Run, results: Path) -> list[Path]:
+    folders = [RunFolder.of(run, results).path] if run.kind == "run" else list(shared_root(run.id).glob("*"))
+    return [folder / TRACE for folder in folders if (folder / TRACE).exists()]
+
+
+class _Printer:
+    """Prints what files have gained since it last read them, under their names."""
+
+    def __init__(self) -> None:
+        self._offsets: dict[Path, int] = {}
+        self.latest: Path | None = None
+        """The file of the last line that it printed."""
+
+    def print_news(self, files: list[Path], containing: str = "", most: int | None = None) -> None:
+        for path in files:
+            with path.open("rb") as file:
+                file.seek(self._offsets.get(path, 0))
+                lines = deque((line for line in file if containing.encode() in line), maxlen=most)
+                end = file.tell()
+            if not lines:
+                continue
+            if path != self.latest:
                 print(f"==> {path} <==")
             print(b"".join(lines).decode(errors="replace"), end="", flush=True)
-            read.pop(path, None)
-            read[path] = end
+            self._offsets[path], self.latest = end, path
+
+
+def _follow(results: Path, print_news: Callable[[], None]) -> None:
+    """Until no job is left."""
+    poller, told = QueuePoller(results), None
+    while True:
+        poller.refresh()
+        if poller.error and str(poller.error) != told:
+            told = str(poller.error)
+            say(told)
+        print_news()
+        if not poller.jobs_may_be_alive:
+            return
+        time.sleep(READ_EVERY)
 
 
 @app.command()
@@ -64,15 +93,13 @@ def logs(
 ) -> None:
     """Print what a result folder's jobs have logged."""
     runs, shared = survey(results)
-    about, read = _find(runs + shared, run).run if run else None, dict[Path, int]()
-    _print_news(_files(results, job), read, about.id if about else "", lines or None)
-    while follow and Queue.now(results).entries:
-        for _ in range(round(ASK_SLURM_EVERY / EVERY)):
-            time.sleep(EVERY)
-            _print_news(_files(results, job), read, about.id if about else "", None)
-    _print_news(_files(results, job), read, about.id if about else "", None)
-    if about:
-        folders = [RunFolder.of(about, results).path] if about.kind == "run" else shared_root(about.id).glob("*")
-        _print_news([path for folder in folders if (path := folder / TRACE).exists()], read, "", None)
-    if not read:
+    chosen = _find([status.run for status in runs + shared], run) if run else None
+    run_id = chosen.id if chosen else ""
+    printer = _Printer()
+    printer.print_news(_job_logs(results, job), containing=run_id, most=lines or None)
+    if follow:
+        _follow(results, lambda: printer.print_news(_job_logs(results, job), containing=run_id))
+    if chosen:
+        printer.print_news(_tracebacks(chosen, results))
+    if printer.latest is None:
         print(f"Nothing is logged in {results / LOGS}" + (" for that." if job or run else ": no job has started."))

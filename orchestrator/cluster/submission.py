@@ -1,150 +1,180 @@
-"""Queueing what is neither finished nor queued: shared work, then runs, then tables."""
+"""Queueing what is neither finished nor queued of a grid: shared work, then runs, then tables."""
 
-import sys
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
-from fl.errors import InputError
-from fl.files import cache_folder, versioned_json, write_bytes
 from grids.run import Plan
-from orchestrator.cluster.jobs import JOBS, LOGS, Job, Order, Queue, Stage
+from orchestrator.cluster.jobs import JobRecord, JobSpec, Stage
+from orchestrator.cluster.launching import Launcher, batch_for, submission_lock
+from orchestrator.cluster.queue import Queue
 from orchestrator.engine import preflight
+from orchestrator.engine.task import Task
 from orchestrator.store import manifest
-from orchestrator.store.claims import LEASE, Claim
+from orchestrator.store.claims import Claim
 from orchestrator.store.folder import given_up
 from orchestrator.store.status import Status, status_of
-from slurm import commands, script
+from slurm import calling, commands, script, variables
 from slurm.errors import SlurmError
-from slurm.script import Batch
 from slurm.site import Site
 
-_PURPOSES = {
-    "shared": "Makes the pretrained models and frozen histories that the runs share.",
-    "runs": "Takes unfinished runs, costliest first, until none is left.",
-    "tables": "Merges the results and writes the tables.",
-}
+Fate = Literal["submitted", "under way", "given up", "done"]
+"""What a submission does with a run, or finds of it."""
+_UNDER_WAY = ("queued", "running")
 
 
-@dataclass(frozen=True)
-class Submission:
+@dataclass(frozen=True, kw_only=True)
+class SubmitRequest:
     plan: Plan
     results: Path
     """An absolute path."""
     site: Site
-    order: Order
-    """The device and the actors; the rest is filled in for each job."""
+    spec: JobSpec
+    """What all of its jobs have in common, such as the device."""
     report: Callable[[str], object]
     retry_failed: bool = False
     dry_run: bool = False
     """Report the scripts, and write nothing."""
+    submitted_by: str | None = None
+    """The id of the tables job that submits the grid again. It does not count as queued."""
 
-    def submit(self) -> Counter[str]:
-        """Returns how many runs were `submitted`, are `done`, `under way` already, or `given up`."""
-        script.render(self.site, self._batch(Job.new(self.results, "runs", 0)))  # a bad template or path stops us here
-        if not self.dry_run:
-            commands.version()
-        tasks = preflight.unfinished(self.plan, self.results)
-        order = self.order if self.dry_run else replace(self.order, plan=manifest.write(self.results, self.plan).name)
-        with nullcontext() if self.dry_run else _alone(self.results):
-            queue = Queue.settled(self.results)
-            statuses = [status_of(task.run, task.folder) for task in tasks]
-            if not self.dry_run:
-                _release_abandoned(statuses)
-            statuses = [each for each in queue.amend(statuses) if each.state != "done"]
-            fates = {each.run.id: self._fate(each) for each in statuses if each.run.kind == "run"}
-            runs = [each for each in statuses if fates.get(each.run.id) == "submitted"]
-            needed = {need for each in runs for need in each.run.needs}
-            self._queue_all([each for each in statuses if each.run.id in needed], runs, queue, order)
-        return Counter(fates.values()) + Counter(done=len(self.plan.runs) - len(fates))
 
-    def _fate(self, each: Status) -> str:
-        if each.state in ("queued", "running"):
-            return "under way"
-        return "given up" if given_up(each.run, each.state, each.failures) and not self.retry_failed else "submitted"
+def submit(request: SubmitRequest) -> Counter[Fate]:
+    """Returns how many of the plan's runs have each fate."""
+    _check_site(request)
+    tasks = preflight.unfinished(request.plan, request.results)
+    if request.dry_run:
+        return _queue_missing(request, tasks, lock=None)
+    snapshot = manifest.write(request.results, request.plan)
+    spec = replace(request.spec, plan=snapshot.name, site=request.site.model_dump())
+    with submission_lock(request.results) as lock:
+        return _queue_missing(replace(request, spec=spec), tasks, lock)
 
-    def _queue_all(self, shared: list[Status], runs: list[Status], queue: Queue, order: Order) -> None:
-        number = queue.jobs[-1].submission + 1 if queue.jobs else 1
-        new: list[str] = []
 
-        def add(stage: Stage, work: list[Status], **shape: Any) -> None:
-            job = Job.new(self.results, stage, number)
-            failures = {each.run.id: each.failures for each in work}
-            new.append(self._queue(job, replace(order, work=failures), self._batch(job, **shape), new))
+def _check_site(request: SubmitRequest) -> None:
+    """Raise over a bad template, a folder that Slurm cannot log to, or a missing sbatch, before anything is written."""
+    script.render(request.site, batch_for(JobRecord.new(request.results, "runs", submission=0)))
+    if not request.dry_run:
+        calling.require("sbatch")
+    ignored = variables.asking_for_gpus(request.spec.sbatch_defaults)
+    if ignored:
+        calling.say(f"Ignoring {', '.join(ignored)}: only the site profile asks for GPUs.")
 
-        # Work that is in a live job's order is `queued`, or `running` there.
-        makers = {
-            id: job for id, job in queue.live("shared").items() if any(each.run.id in job.order.work for each in shared)
-        }
-        made = {id for job in makers.values() for id in job.order.work}
-        if any(each.run.id not in made or each.state not in ("queued", "running") for each in shared):
-            add("shared", shared)
-        if runs:
-            earlier = queue.live("runs")
-            free = self.site.parallel - sum(entry.job in earlier for entry in queue.entries)
-            tasks = self._most_tasks(min(free if free > 0 else self.site.parallel, len(runs)))
-            nodes = (self.site.nodes or 1) if self.site.mode == "cluster" else 1
-            add("runs", runs, nodes=nodes, tasks=tasks, needs=list(new or makers), after=[*earlier] * (free <= 0))
-        last = queue.jobs[-1] if queue.jobs else None
-        written = last and any(note.get("written") for note in last.notes().values())
-        if new or not (written or last in queue.live("tables").values()):
-            add("tables", [], light=True, after=[*queue.live(), *new])
 
-    def _most_tasks(self, wanted: int) -> int:
+def _queue_missing(request: SubmitRequest, tasks: Sequence[Task], lock: Claim | None) -> Counter[Fate]:
+    queue = Queue.settled(request.results).without(request.submitted_by)
+    unfinished = _unfinished(request, tasks, queue)
+    fates = {status.run.id: _fate(request, status) for status in unfinished if status.run.kind == "run"}
+    runs = [status for status in unfinished if fates.get(status.run.id) == "submitted"]
+    needed = {need for status in runs for need in status.run.needs}
+    shared = [status for status in unfinished if status.run.id in needed]
+    runs_done = len(request.plan.runs) - len(fates)
+
+    stages = _Stages(request, queue, Launcher(request.site, request.report, lock))
+    makers = stages.queue_shared(shared)
+    stages.queue_runs(runs, needs=makers)
+    stages.queue_tables(runs_done)
+
+    counts = Counter(fates.values())
+    if runs_done:
+        counts["done"] = runs_done
+    return counts
+
+
+def _unfinished(request: SubmitRequest, tasks: Sequence[Task], queue: Queue) -> list[Status]:
+    statuses = [status_of(task.run, task.folder) for task in tasks]
+    if not request.dry_run:
+        _release_abandoned(statuses)
+    return [status for status in queue.amend(statuses, queue.dead_claims(statuses)) if status.state != "done"]
+
+
+def _release_abandoned(statuses: Sequence[Status]) -> None:
+    """Only this machine can tell at once that a `fedmast run` on it was killed."""
+    for status in statuses:
+        if status.claim and status.state != "running":
+            status.claim.release()
+
+
+def _fate(request: SubmitRequest, status: Status) -> Fate:
+    if status.state in _UNDER_WAY:
+        return "under way"
+    if given_up(status.run, status.state, status.failures) and not request.retry_failed:
+        return "given up"
+    return "submitted"
+
+
+@dataclass(frozen=True)
+class _Stages:
+    """A step for each stage, which queues its job unless that is not needed."""
+
+    request: SubmitRequest
+    queue: Queue
+    """As it was before this submission."""
+    launcher: Launcher
+
+    def queue_shared(self, shared: Sequence[Status]) -> list[str]:
+        """Returns the ids of the jobs, old or new, that must succeed before the runs can start."""
+        needed = {status.run.id for status in shared}
+        live = self.queue.live("shared")
+        makers = [job_id for job_id, record in live.items() if not needed.isdisjoint(record.spec.work)]
+        being_made = {work_id for job_id in makers for work_id in live[job_id].spec.work}
+        if all(status.run.id in being_made and status.state in _UNDER_WAY for status in shared):
+            return makers
+        record = self._new_record("shared")
+        return [self.launcher.launch(record, self._spec_for(shared), batch_for(record))]
+
+    def queue_runs(self, runs: Sequence[Status], needs: Sequence[str]) -> None:
+        """Within the profile's `max_parallel`: beside earlier jobs if they leave room, and else after them."""
+        if not runs:
+            return
+        site, earlier = self.request.site, list(self.queue.live("runs"))
+        room = site.parallel - sum(job.job_id in earlier for job in self.queue.alive)
+        after: list[str] = []
+        if room <= 0:
+            room, after = site.parallel, earlier
+        tasks = self._array_size(wanted=min(room, len(runs)))
+        record = self._new_record("runs")
+        batch = replace(batch_for(record), nodes=site.nodes_per_job, tasks=tasks, needs=needs, after=after)
+        self.launcher.launch(record, self._spec_for(runs), batch)
+
+    def queue_tables(self, runs_done: int) -> None:
+        """After every other job of the folder, so that the latest submission's tables are the ones that stay."""
+        if not self.launcher.launched and self._tables_are_in_hand(runs_done):
+            return
+        before = self.queue.live() | self.launcher.launched
+        record = self._new_record("tables")
+        spec = replace(self.request.spec, after=[earlier.name for earlier in before.values()])
+        self.launcher.launch(record, spec, replace(batch_for(record), after=list(before)))
+
+    def _tables_are_in_hand(self, runs_done: int) -> bool:
+        """Whether the folder's latest job will write this plan's tables, or has written them with all that is done."""
+        if not self.queue.records:
+            return False
+        latest = self.queue.records[-1]
+        if latest.stage != "tables":
+            return False
+        if not self.request.dry_run and latest.spec.plan != self.request.spec.plan:
+            return False
+        if latest in self.queue.live().values():
+            return True
+        if self.queue.live():  # it has ended, but the jobs for which it was to wait have not
+            return False
+        return any(note.written and note.runs_done == runs_done for note in latest.notes().values())
+
+    def _new_record(self, stage: Stage) -> JobRecord:
+        latest = self.queue.records[-1].submission if self.queue.records else 0
+        return JobRecord.new(self.request.results, stage, submission=latest + 1)
+
+    def _spec_for(self, work: Sequence[Status]) -> JobSpec:
+        return replace(self.request.spec, work={status.run.id: status.failures for status in work})
+
+    def _array_size(self, wanted: int) -> int:
+        if wanted == 1:
+            return 1
         try:
-            return max(1, min(wanted, commands.max_array_size())) if wanted > 1 else 1
+            most = commands.max_array_size() if self.request.dry_run else calling.retrying(commands.max_array_size)
         except SlurmError:  # a dry run needs no Slurm, and sbatch will say if it is too many
             return wanted
-
-    def _batch(self, job: Job, **shape: Any) -> Batch:
-        # With -P, a folder of the user's that is called `slurm` does not hide ours.
-        command = [sys.executable, "-P", "-m", "orchestrator", "job", str(job.path())]
-        environment = {"FEDMAST_DATA": str(cache_folder())}
-        return Batch(job.name, _PURPOSES[job.stage], command, self.results / LOGS, environment, **shape)
-
-    def _queue(self, job: Job, order: Order, batch: Batch, earlier: list[str]) -> str:
-        """Returns the job's id or, in a dry run, a word that stands for it."""
-        text = script.render(self.site, batch)
-        if self.dry_run:
-            self.report(text)
-            return f"{job.stage.upper()}_JOB"
-        write_bytes(job.path(), versioned_json(asdict(order), indent=None))
-        write_bytes(job.path(".sh"), text.encode(errors="surrogateescape"))
-        try:
-            job_id = commands.sbatch(job.path(".sh"), script.options(self.site, batch))
-        except SlurmError as error:
-            went_in = f"Queued before it: job {', '.join(earlier)}." if earlier else "Nothing was queued."
-            hint = " Options for that job alone go under [tables] in the profile." if batch.light else ""
-            raise SlurmError(
-                f"the {job.stage} job ({job.path('.sh')}) was refused. {error}\n"
-                f"{went_in} The same command submits what is missing.{hint}"
-            ) from None
-        size = f"{batch.tasks} tasks" if batch.tasks > 1 else f"{batch.nodes} node{'s' * (batch.nodes > 1)}"
-        self.report(f"job {job_id}: {job.stage}" + (f" ({len(order.work):,}, on {size})" if order.work else ""))
-        return job_id
-
-
-def _release_abandoned(statuses: list[Status]) -> None:
-    """Only this machine can tell at once that a `fedmast run` on it was killed."""
-    for each in statuses:
-        if each.claim and each.state != "running":
-            each.claim.release()
-
-
-@contextmanager
-def _alone(results: Path) -> Iterator[None]:
-    """Two submissions at once would each find the queue empty."""
-    (results / LOGS).mkdir(exist_ok=True)
-    deadline = time.monotonic() + 2 * LEASE
-    while not (claim := Claim.take(results / JOBS)):
-        if time.monotonic() > deadline:
-            raise InputError(f"another `fedmast submit` is at work on {results}; try again when it has ended")
-        time.sleep(0.2)
-    try:
-        yield
-    finally:
-        claim.release()
+        return max(1, min(wanted, most))

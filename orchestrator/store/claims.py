@@ -11,7 +11,9 @@ import os
 import secrets
 import shutil
 import socket
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -83,7 +85,8 @@ class Claim:
             (draft / token / "owner.json").write_text(json.dumps(_owner()))
             (draft / token / "reserve").write_bytes(secrets.token_bytes(_RESERVE))  # zeros might take no room
             # Our own new file tells the file server's time, which may not be this node's.
-            if (standing := cls.on(folder)) and not standing.alive(now=draft.stat().st_mtime):
+            standing = cls.on(folder)
+            if standing and not standing.alive(now=draft.stat().st_mtime):
                 standing.release()
             draft.rename(folder / "claim")
         except OSError as error:
@@ -100,12 +103,15 @@ class Claim:
             return {}
 
     def alive(self, now: float) -> bool:
-        if not (owner := self.owner()):
+        """Whether its owner lives: on this machine by its process, and on another by its heartbeat."""
+        owner = self.owner()
+        if not owner:
             return False
         if owner["machine"] == _machine():
             started = _started(owner["pid"])
             return started is not None and abs(started - owner["started"]) < 2
-        return (beat := self.last_beat()) is not None and now - beat < LEASE
+        beat = self.last_beat()
+        return beat is not None and now - beat < LEASE
 
     def last_beat(self) -> float | None:
         """By the file server's clock; None once the claim has ended."""
@@ -118,6 +124,21 @@ class Claim:
         with suppress(OSError):  # a lost claim shows at its next write
             os.utime(self.path)
 
+    @contextmanager
+    def kept_alive(self) -> Iterator[None]:
+        """Within the block, a thread gives the heartbeats."""
+        ended = threading.Event()
+
+        def keep_beating() -> None:
+            while not ended.wait(HEARTBEAT):
+                self.beat()
+
+        threading.Thread(target=keep_beating, name="heartbeat", daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+
     def note_stall(self, text: str | None) -> None:
         """Tell `status` what the run has long been waiting for; None once it goes on."""
         with suppress(OSError):
@@ -127,6 +148,7 @@ class Claim:
                 write_bytes(self.path / "stall.txt", text.encode())
 
     def stall(self) -> str | None:
+        """The text of `note_stall`."""
         try:
             return (self.path / "stall.txt").read_text("utf-8")
         except FileNotFoundError:

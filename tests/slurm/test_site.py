@@ -80,6 +80,8 @@ def test_other_spellings_mean_the_same(profile, typed, plain):
         ('[sbatch]\ncomment = "a\\nrm -r x"', ["[sbatch]", "comment", "line break"]),
         ('[sbatch]\n"a b" = 1', ["[sbatch]", "'a b'"]),
         ("[sbatch]\nqos = [1]", ["[sbatch]", "qos"]),
+        ('[sbatch]\nJob_Name = "x"', ["[sbatch]", "Job_Name"]),
+        ('[sbatch]\nmail_type = "END"\nmail-type = "FAIL"', ["[sbatch]", "twice"]),
         ('[sbatch]\narray = "0-9"', ["[sbatch]", "array"]),
         ('[sbatch]\nsignal = "USR1@60"', ["signal", "B:USR1"]),
         ('[sbatch]\nsetup = "module load x"', ["setup", "above"]),
@@ -95,6 +97,11 @@ def test_a_bad_profile_is_refused_by_file_and_key(profile, content, words):
     with pytest.raises(SlurmError) as refusal:
         profile(content)
     assert all(word in str(refusal.value) for word in ["site.toml", *words]), refusal.value
+
+
+@pytest.mark.parametrize("name", ["gpu_cmode", "x11", "Use_Scratch", "no-gpu_stats"])
+def test_the_option_of_a_sites_plug_in_stays_as_typed(profile, name):
+    assert profile(f'[sbatch]\n{name} = "on"').sbatch == {name: "on"}
 
 
 def test_a_missing_profile_is_named(tmp_path):

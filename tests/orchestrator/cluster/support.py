@@ -1,6 +1,8 @@
 """Driving the local Slurm cluster, and holding runs at a chosen round."""
 
 import json
+import shlex
+import shutil
 import subprocess
 import time
 from contextlib import suppress
@@ -12,12 +14,23 @@ import psutil
 from tests.support import TINY, call, states
 
 LOCAL_SLURM = Path(__file__).parents[2] / "local-slurm"
+CLOSED = 'partition = "closed"\n'
+ONE_RUN = 'defense = "fedavg"\ninit = "random"\n'
+TIMED_OUT = "echo 'error: Socket timed out on send/recv operation' >&2; exit 1"
+UNREACHABLE = "echo 'error: Unable to contact slurm controller (connect failure)' >&2; exit 1"
+HANG = "sleep 600"
+AS_ANOTHER_USER = "setpriv --reuid=65534 --clear-groups --inh-caps=+dac_override --ambient-caps=+dac_override"
+"""Put before a command, it runs that as `nobody`, who can still open the test's files."""
 
 PLUGINS = '''
-import json, os, socket, time
+import ctypes, json, os, socket, time
 from pathlib import Path
 
 from attacks.neurotoxin import Neurotoxin
+from orchestrator.engine import stalls
+
+if "QUICK_STALLS" in os.environ:
+    stalls.SHORTEST_STALL, stalls.TIMES_THE_LONGEST, stalls.LOOK_EVERY = 2, 0, 0.5
 
 
 class Gated(Neurotoxin):
@@ -43,6 +56,15 @@ class Gated(Neurotoxin):
             while attacker.round >= int(Path(gate).read_text() or 0):
                 time.sleep(0.1)
         return super().craft(attacker)
+
+
+class Crashing(Gated):
+    """It segfaults for as long as the gate holds a round."""
+
+    def craft(self, attacker):
+        if attacker.round == 2 and Path(os.environ["GATE"]).read_text() != "99":
+            ctypes.string_at(0)
+        return Neurotoxin.craft(self, attacker)
 
 
 class Broken(Neurotoxin):
@@ -84,6 +106,36 @@ def logged(results):
     return "".join(path.read_text() for path in sorted(Path(results).glob("logs/*")))
 
 
+class Wrappers:
+    """Scripts to put on the PATH in front of Slurm's commands, which are on `path`."""
+
+    def __init__(self, folder, path):
+        self.folder, self._path = folder, path
+        folder.mkdir()
+        self.setup = f"setup = 'export PATH={folder}:$PATH'\n"
+        """A line for a profile."""
+
+    def wrap(self, command, *first, then='exec "$real" "$@"', only=""):
+        """The first calls run the shell code in `first`, in turn. With `only`, just the calls with that word count."""
+        calls = self.folder / f"{command}.calls"
+        calls.write_text("")
+        lines = [
+            "#!/bin/sh",
+            f"real={shlex.quote(shutil.which(command, path=self._path))}",
+            f'case "$*" in *{only}*) ;; *) exec "$real" "$@" ;; esac',
+            f'echo "$*" >> {calls}',
+            f"case $(wc -l < {calls}) in",
+            *(f"{number}) {code} ;;" for number, code in enumerate(first, start=1)),
+            f"*) {then} ;;",
+            "esac",
+        ]
+        (self.folder / command).write_text("\n".join(lines))
+        (self.folder / command).chmod(0o755)
+
+    def calls(self, command):
+        return (self.folder / f"{command}.calls").read_text().splitlines()
+
+
 @dataclass
 class Gate:
     path: Path
@@ -119,6 +171,10 @@ class Cluster:
     def queue(self, stage="", format="%i"):
         lines = self.run("squeue", "--noheader", "--array", "--sort=i", f"--format=%j {format}").splitlines()
         return [line.partition(" ")[2] for line in lines if line.startswith(f"fedmast-{stage}")]
+
+    def sizes(self):
+        """The tasks in the queue, for each stage."""
+        return [len(self.queue(stage)) for stage in ("shared", "runs", "tables")]
 
     def drain(self):
         until(lambda: not self.queue(), "an empty queue")

@@ -1,60 +1,31 @@
 """What goes into a real Slurm's queue. The jobs wait in a closed partition, and some are then run in this process."""
 
+import csv
 import json
 import os
 import signal
 import subprocess
-from functools import partial
 from pathlib import Path
 
 import pytest
 
-from orchestrator.cluster import worker
+from orchestrator.cluster import working
 from orchestrator.store import claims
 from orchestrator.store.claims import Claim
 from slurm import commands
-from tests.orchestrator.cluster.support import state_set, succeed, write_grid, write_site
-from tests.support import COMMAND, call, states
+from tests.orchestrator.cluster.support import CLOSED, ONE_RUN, state_set, succeed, write_grid, write_site
+from tests.support import COMMAND, states
 
 pytestmark = pytest.mark.slurm
-CLOSED = 'partition = "closed"\n'
-ONE_RUN = 'defense = "fedavg"\ninit = "random"\n'
-
-
-@pytest.fixture
-def submit(slurm, tmp_path):
-    def submitted(matrix, *more, site=CLOSED):
-        return call("submit", write_grid(tmp_path, matrix), "--site", write_site(site), *more)
-
-    return submitted
-
-
-@pytest.fixture
-def run_job(slurm, monkeypatch):
-    """Does the newest job of a stage here, without Ray, as if Slurm had started it."""
-    monkeypatch.setattr(worker, "ExecutionOptions", partial(worker.ExecutionOptions, ray=False))
-
-    def ran(stage):
-        id, name = slurm.queue(stage, "%i %j")[-1].split()
-        with monkeypatch.context() as patch:
-            patch.setenv("SLURM_JOB_ID", id)
-            patch.setenv("SLURM_JOB_NAME", name)
-            return call("job", f"results/jobs/{name}.json")
-
-    return ran
-
-
-def sizes(slurm):
-    return [len(slurm.queue(stage)) for stage in ("shared", "runs", "tables")]
 
 
 def test_2500_runs_go_in_under_a_max_array_size_of_10_and_only_once(slurm, submit):
     matrix = f'defense = "fedavg"\n"pretrain.seed" = 1\nseed = {list(range(2500))}'
     assert "2,500 submitted" in submit(matrix, site=CLOSED + "max_parallel = 50").stdout
-    assert sizes(slurm) == [1, 10, 1]
+    assert slurm.sizes() == [1, 10, 1]
     assert [run["state"] for run in states("results")] == ["queued"] * 2500
     assert "2,500 under way" in submit(matrix).stdout
-    assert sizes(slurm) == [1, 10, 1]
+    assert slurm.sizes() == [1, 10, 1]
     succeed("cancel")
     assert (slurm.queue(), state_set("results")) == ([], {"pending"})
 
@@ -62,7 +33,7 @@ def test_2500_runs_go_in_under_a_max_array_size_of_10_and_only_once(slurm, submi
 def test_two_submissions_at_once_queue_the_grid_once(slurm, tmp_path):
     command = [*COMMAND, "submit", write_grid(tmp_path, ONE_RUN), "--site", write_site(CLOSED)]
     assert [process.wait() for process in [subprocess.Popen(command) for _ in range(2)]] == [0, 0]
-    assert sizes(slurm) == [0, 1, 1]
+    assert slurm.sizes() == [0, 1, 1]
 
 
 def test_new_runs_are_added_within_max_parallel_and_the_tables_wait_for_all(slurm, submit):
@@ -89,7 +60,7 @@ def test_a_refusal_halfway_says_what_went_in_and_repeating_adds_only_the_rest(sl
     assert f"Queued before it: job {', '.join(slurm.queue())}." in refused.stderr
     assert state_set("results") == {"queued"}
     assert submit(matrix).returncode == 0
-    assert sizes(slurm) == [1, 1, 1]
+    assert slurm.sizes() == [1, 1, 1]
 
 
 def test_missing_data_is_found_before_anything_is_queued_or_written(slurm, submit):
@@ -161,11 +132,11 @@ def test_a_job_takes_over_a_run_whose_owner_on_another_machine_turns_out_dead(su
 def test_requeues_without_progress_are_bounded_and_status_says_so(submit, run_job, monkeypatch):
     submit(ONE_RUN)
     requeued = []
-    monkeypatch.setattr(worker.Worker, "_execute", lambda *_: signal.raise_signal(signal.SIGUSR1))
-    monkeypatch.setattr(commands, "requeue", requeued.append)
+    monkeypatch.setattr(working.JobWork, "_execute", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    monkeypatch.setattr(commands, "requeue", lambda job_id, timeout: requeued.append(job_id))
     with monkeypatch.context() as patch:
         waiting = commands.squeue
-        patch.setattr(commands, "squeue", lambda names: [each._replace(state="RUNNING") for each in waiting(names)])
+        patch.setattr(commands, "squeue", lambda *args: [job._replace(state="RUNNING") for job in waiting(*args)])
         assert [run_job("runs").returncode for _ in range(3)] == [1, 1, 2]
     assert len(requeued) == 2
     assert "no progress in 3 stays" in succeed("status")
@@ -173,7 +144,7 @@ def test_requeues_without_progress_are_bounded_and_status_says_so(submit, run_jo
 
 def test_a_job_that_is_no_longer_running_does_not_requeue_itself(submit, run_job, monkeypatch):
     submit(ONE_RUN)
-    monkeypatch.setattr(worker.Worker, "_execute", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    monkeypatch.setattr(working.JobWork, "_execute", lambda *_: signal.raise_signal(signal.SIGUSR1))
     ended = run_job("runs")
     assert "The time limit is near" in ended.stderr and "Requeueing" not in ended.stderr
 
@@ -196,3 +167,75 @@ def test_a_damaged_result_is_named_and_submitted_again(slurm, submit, run_job):
     assert "1 submitted" in submit(ONE_RUN).stdout
     assert "updates.parquet is damaged" in run_job("runs").stderr
     assert state_set("results") == {"done"}
+
+
+def test_a_site_plug_ins_option_reaches_sbatch_as_typed(submit):
+    refused = submit(ONE_RUN, site=CLOSED + '[sbatch]\ngpu_cmode = "shared"')
+    assert "unrecognized option '--gpu_cmode=shared'" in refused.stderr, "this cluster has no such plug-in"
+
+
+def test_shared_work_asks_for_one_nodes_part_of_a_cluster_jobs_gpus(slurm, submit):
+    site = CLOSED + 'mode = "cluster"\nnodes = 2\n[sbatch]\ngpus = 4'
+    done = submit('defense = "fedavg"\n"pretrain.seed" = 4', site=site)
+    assert done.returncode == 0, done.stderr
+    asked = slurm.run("squeue", "--noheader", "--sort=i", "--Format=tres-per-job").split()
+    assert [text.rpartition(":")[2] for text in asked] == ["2", "4", "N/A"]
+
+
+@pytest.mark.parametrize(
+    ("site", "seconds"), [('[sbatch]\nsignal = "B:USR1@300"', 270), ("time = 60", 90), ("time = 4", 45)]
+)
+def test_the_checkpoint_gets_the_time_that_the_signal_leaves(submit, run_job, monkeypatch, site, seconds):
+    submit(ONE_RUN, site=CLOSED + site)
+    given, execute = [], working.execution.execute
+
+    def noting(tasks, options, *more):
+        given.append(options.checkpoint_patience)
+        return execute(tasks, options, *more)
+
+    monkeypatch.setattr(working.execution, "execute", noting)
+    assert run_job("runs").returncode == 0
+    assert given == [seconds]
+
+
+def test_a_submissions_tables_show_its_own_grid_beside_a_pilot_and_a_cancelled_grid(slurm, submit, run_job):
+    def tables_of(matrix, *more):
+        assert submit(matrix, *more).returncode == 0
+        if slurm.queue("runs"):
+            run_job("runs")
+        ended = run_job("tables")
+        assert ended.returncode == 0, ended.stderr
+        succeed("cancel")
+        return list(csv.DictReader(Path("results/tables/main.csv").read_text().splitlines()))
+
+    pilot = tables_of(ONE_RUN, "--set", "rounds=2")
+    submit('defense = "median"\ninit = "random"')
+    succeed("cancel")
+    full = tables_of(ONE_RUN)
+    assert len(full) == len(pilot) and full != pilot
+    assert state_set("results") == {"done", "pending"}
+    submit(ONE_RUN)
+    assert not slurm.queue()
+    assert tables_of(ONE_RUN, "--set", "rounds=2") == pilot, "a finished grid gets its tables back"
+
+
+def test_the_runs_of_a_sweep_have_distinct_titles_in_status_and_the_log(submit, run_job):
+    submit(ONE_RUN + "rounds = 1\nalpha = [0.5, 2.0]")
+    titles = [f"none vs fedavg, seed 0, alpha {alpha}" for alpha in (0.5, 2.0)]
+    assert [run["title"] for run in states("results")] == titles
+    for text in (succeed("status"), run_job("runs").stderr):
+        assert all(title in text for title in titles)
+
+
+def test_a_job_that_the_first_release_queued_is_found_and_done(slurm, submit, run_job):
+    submit(ONE_RUN)
+    for path in Path("results/jobs").glob("*.json"):
+        content = json.loads(path.read_text())
+        path.write_text(
+            json.dumps({key: content[key] for key in ("format", "plan", "work", "device", "client_actors")})
+        )
+    (runs,) = Path("results/jobs").glob("*-runs-*.json")
+    runs.with_suffix(".1.note").write_text('{"format": 1, "error": "an old cause"}')
+    assert "job 1 (runs): an old cause" in succeed("status")
+    assert "1 under way" in submit(ONE_RUN).stdout
+    assert [run_job(stage).returncode for stage in ("runs", "tables")] == [0, 0]

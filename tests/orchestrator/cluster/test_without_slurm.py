@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.cluster.jobs import Job, Order
+from orchestrator.cluster.jobs import JobRecord
 from tests.orchestrator.cluster.support import succeed, write_grid, write_site
 from tests.support import call, column
 
@@ -32,9 +32,9 @@ def finished(tmp_path_factory):
 def job(finished, tmp_path):
     """A finished folder, as if copied from a cluster."""
     shutil.copytree(finished, tmp_path, dirs_exist_ok=True)
-    job = Job.new(Path("results"), "runs", 1)
+    job = JobRecord.new(Path("results"), "runs", 1)
     job.path().parent.mkdir()
-    job.path().write_text(json.dumps({"format": 1, **vars(Order(""))}))
+    job.path().write_text(json.dumps({"format": 1, "plan": "", "work": {}, "device": "auto", "client_actors": None}))
     return job
 
 
