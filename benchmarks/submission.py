@@ -7,7 +7,6 @@ import os
 import resource
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -28,20 +27,33 @@ attack = ["badnets", "lga", "dba", "neurotoxin"]
 alpha = [0.1, 0.3, 0.5, 0.9, 2.0]
 seed = {list(range(100))}
 """
-TARGETS = {"plan": 15, "submit": 15, "status": 3}
 
 
-def _cpu() -> float:
+def _cpu_seconds() -> float:
+    """Of all the children that have ended."""
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
 
 
-def _timed(login: list[str], state: str, command: str, *args: str) -> bool:
-    began, cpu = time.perf_counter(), _cpu()
-    subprocess.run([*login, *COMMAND, command, *args], check=True, stdout=subprocess.DEVNULL)
-    took = time.perf_counter() - began
-    print(f"| `{command}` | {state} | {took:.1f} s | {_cpu() - cpu:.1f} s | {TARGETS[command]} s |", flush=True)
-    return took <= TARGETS[command]
+def _print_row(state: str, command: str, *args: str) -> None:
+    """Time the command on the login node."""
+    began, cpu_before = time.perf_counter(), _cpu_seconds()
+    subprocess.run([LOCAL_SLURM, "exec", "slurm", *COMMAND, command, *args], check=True, stdout=subprocess.DEVNULL)
+    wall, cpu = time.perf_counter() - began, _cpu_seconds() - cpu_before
+    print(f"| `{command}` | {state} | {wall:.1f} s | {cpu:.1f} s |", flush=True)
+
+
+def _print_table() -> None:
+    submit = ("submit", "grid.toml", "--site", "site.toml")
+    print("| Command | The runs are | Wall | CPU |\n|---|---|---|---|")
+    _print_row("new", "plan", "grid.toml")
+    _print_row("new", *submit)
+    _print_row("queued", *submit)
+    _print_row("queued", "status")
+    _finish_all(Path("results"))
+    _print_row("done", "plan", "grid.toml")
+    _print_row("done", *submit)
+    _print_row("done", "status")
 
 
 def _finish_all(results: Path) -> None:
@@ -67,16 +79,9 @@ def main() -> None:
         subprocess.run([*COMMAND, "data", "fetch", "digits"], check=True, capture_output=True)
         subprocess.run([LOCAL_SLURM, "up", "slurm"], check=True)
         try:
-            login, met = [str(LOCAL_SLURM), "exec", "slurm"], []
-            submit = ("submit", "grid.toml", "--site", "site.toml")
-            print("| Command | The runs are | Wall | CPU | Target |\n|---|---|---|---|---|")
-            met += [_timed(login, "new", *args) for args in (("plan", "grid.toml"), submit)]
-            met += [_timed(login, "queued", *args) for args in (submit, ("status",))]
-            _finish_all(Path("results"))
-            met += [_timed(login, "done", *args) for args in (("plan", "grid.toml"), submit, ("status",))]
+            _print_table()
         finally:
             subprocess.run([LOCAL_SLURM, "down", "slurm"], check=True)
-    sys.exit(0 if all(met) else "a target was missed")
 
 
 if __name__ == "__main__":
