@@ -179,29 +179,3 @@ def this_job() -> str | None:
     """The id of the job that this process is in, as `SlurmJob.id` spells it."""
     array, task = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
     return f"{array}_{task}" if array else os.environ.get("SLURM_JOB_ID")
-
-
-def peers() -> list[Peer]:
-    """The other nodes of this job. Each has a step of its own, so that losing one leaves the others."""
-    if int(os.environ.get("SLURM_JOB_NUM_NODES", 1)) == 1:
-        return []
-    nodelist = os.environ["SLURM_JOB_NODELIST"]
-    names = retrying(partial(run, ["scontrol", "show", "hostnames", nodelist])).split()
-    addresses = _node_addresses(nodelist)
-    step = ["env", *(f"--unset={name}" for name in variables.hidden_from_srun())]
-    step += ["srun", "--quiet", "--overlap", "--nodes=1", "--ntasks=1", "--cpu-bind=none", "--mpi=none", "--export=ALL"]
-    if "SLURM_CPUS_PER_TASK" in os.environ:
-        step.append(f"--cpus-per-task={os.environ['SLURM_CPUS_PER_TASK']}")
-    others = [name for name in names if name != os.environ["SLURMD_NODENAME"]]
-    return [Peer(name, addresses.get(name, name), [*step, f"--nodelist={name}"]) for name in others]
-
-
-def _node_addresses(nodelist: str) -> dict[str, str]:
-    """Each node's NodeAddr by its name; none if Slurm does not tell, as under PrivateData."""
-    command = ["sinfo", "--noheader", "--all", "--Node", f"--nodes={nodelist}", "--format=%N|%o"]
-    try:
-        lines = run(command, calling.FIRST_TIMEOUT).splitlines()
-    except SlurmError as error:
-        say(f"{error}\nThe nodes' names will serve as their addresses.")
-        return {}
-    return dict(line.split("|") for line in lines if line.count("|") == 1)

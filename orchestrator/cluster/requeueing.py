@@ -89,9 +89,14 @@ def note_why_it_ends(record: JobRecord, task_id: str) -> None:
 def cut_off(records: Iterable[JobRecord]) -> list[str]:
     """The ids of those ended jobs' tasks that had work left, and that nobody cancelled."""
     records = [record for record in records if record.stage != "tables"]
-    wanting = {task_id for record in records for task_id, note in record.notes().items() if note.needs_requeue}
+    notes = {task_id: note for record in records for task_id, note in record.notes().items()}
+    found = {task_id for task_id, note in notes.items() if note.needs_requeue}
     ask = partial(commands.squeue, [record.name for record in records], ended=True)
-    remembered = calling.retrying(ask, REQUEUE_PATIENCE)
-    timed_out = {job.id for job in remembered if job.state == "TIMEOUT"}
-    cancelled = {job.id for job in remembered if job.state == "CANCELLED"}
-    return sorted((wanting | timed_out) - cancelled)
+    for job in calling.retrying(ask, REQUEUE_PATIENCE):
+        # Ray can make a process exit without a word when its node dies.
+        exited_midway = job.reason == "NonZeroExitCode" and job.id in notes and not notes[job.id].ended
+        if job.state == "CANCELLED":
+            found.discard(job.id)
+        elif job.state == "TIMEOUT" or exited_midway:
+            found.add(job.id)
+    return sorted(found)

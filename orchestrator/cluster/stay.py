@@ -4,6 +4,8 @@ import os
 import signal
 import socket
 import time
+from contextlib import suppress
+from functools import partial
 
 from rich.console import Console
 
@@ -43,6 +45,7 @@ def run_job(record: JobRecord, log: Console, stop: Stop) -> int:
 
 def _work_and_requeue(work: JobWork) -> int:
     record, task_id, stop = work.record, work.task_id, work.stop
+    stop.at_each = partial(_note_signal, record, task_id)
     progress_before = _progress(record, work.plan)
     exit_status, mishap = 1, None
     try:
@@ -51,7 +54,6 @@ def _work_and_requeue(work: JobWork) -> int:
         mishap = str(error)
 
     if stop.by and stop.by != signal.SIGUSR1:
-        say(f"Stopped by {stop.by.name}. Unless Slurm requeues it, the same `submit` goes on from here.")
         requeueing.note_why_it_ends(record, task_id)
         return 128 + stop.by
     if not stop.by and not mishap:
@@ -61,11 +63,23 @@ def _work_and_requeue(work: JobWork) -> int:
     made_progress = _progress(record, work.plan) != progress_before
     stalls = 0 if made_progress else record.note(task_id).stalls + 1
     if stalls >= requeueing.MOST_STALLS:
+        record.update_note(task_id, needs_requeue=False)
         advice = mishap or "see `fedmast logs`, or give it a longer time"
         raise InputError(f"it made no progress in {stalls} stays in a row, and is not requeued: {advice}")
     record.update_note(task_id, stalls=stalls, error=mishap)
     requeueing.requeue(record, task_id, stop)
     return 1
+
+
+def _note_signal(record: JobRecord, task_id: str, number: signal.Signals) -> None:
+    """At once: Slurm signals Ray's processes too, and Ray may end this one as soon as they are gone."""
+    if number == signal.SIGUSR1:
+        record.update_note(task_id, needs_requeue=True)
+        return
+    record.update_note(task_id, ended=True)
+    message = f"Stopped by {number.name}. Unless Slurm requeues it, the same `submit` goes on from here.\n"
+    with suppress(OSError):
+        os.write(2, message.encode())  # a signal's handler may have interrupted a `print`
 
 
 def _progress(record: JobRecord, plan: Plan) -> int:

@@ -18,7 +18,7 @@ from orchestrator.engine.task import Task
 from orchestrator.store.claims import Claim
 from orchestrator.store.folder import given_up
 from orchestrator.store.status import Status, status_of
-from slurm import commands
+from slurm import allocation, commands
 from slurm.calling import say
 from slurm.errors import SlurmError
 
@@ -118,7 +118,7 @@ class JobWork:
             device=spec.device,
             client_actors=spec.client_actors,
             wait=False,
-            peers=commands.peers(),
+            peers=allocation.peers(),
             most_runs=math.ceil(len(tasks) / array_size),
             failed_before=spec.work,
             checkpoint_patience=spec.warning_seconds - min(REQUEUE_RESERVE, spec.warning_seconds / 4),

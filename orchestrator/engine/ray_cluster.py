@@ -143,6 +143,7 @@ def connect(address: str | None, peers: Sequence[Peer], stop: Stop, store: int |
         folder = stack.enter_context(private_folder())
         stack.enter_context(environment(_QUIET | token))
         stack.enter_context(_silent_once_stopped(stop))
+        stack.callback(stop.listen)  # Ray's shutdown gives SIGTERM its default action back
         stack.enter_context(_reaping())
         try:
             nodes = _join(address, folder, stop) if address else _form(folder, peers, stack, stop, store)

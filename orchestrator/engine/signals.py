@@ -20,19 +20,22 @@ class Stop:
         self.heard: set[signal.Signals] = set()
         """The first and all later ones."""
         self.then: Callable[[], Any] | None = None
-        """Called in the handler."""
+        """Called in the handler, at the first signal."""
+        self.at_each: Callable[[signal.Signals], Any] | None = None
+        """Called in the handler, for what cannot wait until the work has stopped."""
 
     def __enter__(self) -> Self:
         handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
         self._before = {number: handler for number, handler in handlers.items() if handler != signal.SIG_IGN}
-        self._listen()
+        self.listen()
         return self
 
     def __exit__(self, *error: object) -> None:
         for number, handler in self._before.items():
             signal.signal(number, handler)
 
-    def _listen(self) -> None:
+    def listen(self) -> None:
+        """Put our handlers in, or back in."""
         for number in self._before:
             signal.signal(number, self.note)
 
@@ -46,7 +49,7 @@ class Stop:
             try:
                 yield
             finally:
-                self._listen()
+                self.listen()
                 signal.set_wakeup_fd(before)
                 writing.send(b"\0")  # so that there is something to read
                 heard = [number for number in reading.recv(4096) if number in self._before]
@@ -57,6 +60,8 @@ class Stop:
         if self.by and number == signal.SIGINT:
             raise KeyboardInterrupt
         self.heard.add(signal.Signals(number))
+        if self.at_each:
+            self.at_each(signal.Signals(number))
         if not self.by:
             self.by = signal.Signals(number)
             if self.then:

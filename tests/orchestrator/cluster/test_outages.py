@@ -1,5 +1,6 @@
 """A real Slurm whose controller is paused or full, or whose commands fail behind a wrapper."""
 
+import json
 import os
 import signal
 from pathlib import Path
@@ -228,3 +229,15 @@ def test_a_grid_that_was_cancelled_or_may_not_be_requeued_is_not_submitted_again
     wrappers.wrap("squeue", then='exec "$real" "$@"' if remembered else "exit 0", only="--states=all")
     assert run_job("tables").returncode == 1
     assert not slurm.queue("runs")
+
+
+@pytest.mark.parametrize(("end", "is_submitted_again"), [("exit 1", True), ("kill -KILL $$", False)])
+def test_a_job_that_exits_midway_is_made_up_for_and_a_killed_one_is_not(
+    slurm, submit, run_job, end, is_submitted_again
+):
+    # What a job has noted once it has started. Its tables job waits in the closed partition.
+    start = """echo '{"format": 1}' > results/jobs/$SLURM_JOB_NAME.$SLURM_JOB_ID.note"""
+    submit(ONE_RUN, site=f"setup = {json.dumps([start, end])}\n[tables]\n{CLOSED}")
+    until(lambda: not slurm.queue("runs"), "the job to end")
+    assert "(runs): it ended abruptly" in succeed("status")
+    assert ("Submitting the grid again" in run_job("tables").stderr) == is_submitted_again
