@@ -41,7 +41,8 @@ class A3fl(Coalition):
         return self.epochs + self.trigger_epochs * epochs_a_pass / self.budget
 
     def current(self, patch: Trigger, state: State) -> Patch:
-        assert isinstance(patch, Patch)
+        if not isinstance(patch, Patch):
+            raise TypeError(f"A3FL optimises the pixels of a Patch, and a {type(patch).__name__} is none")
         if not state:
             return patch
         return patch.with_pattern(state["pattern"].to(patch.mask.device))

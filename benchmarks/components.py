@@ -17,7 +17,7 @@ from fl.attack import Attacker, Campaign, carry_out
 from fl.defense import Defense, Round
 from fl.federation.ruling import rule
 from fl.packing import State
-from fl.recipes import Client
+from fl.recipes import BenignTraining
 from fl.settings import Setup
 from fl.training.learner import Learner
 from fl.weights import Weights
@@ -64,7 +64,7 @@ def attacks(bench: Bench) -> None:
     """One actor's time for a round's attackers."""
     learner, model = learner_for(bench, bench.device)
     model = model.to(learner.device)
-    last = learner.train(model, np.arange(400), Client().draw(STREAM), STREAM)
+    last = learner.train(model, np.arange(400), BenignTraining().draw(STREAM), STREAM)
     for name, kind in catalog.BUILT_IN["attack"].items():
         if not isinstance(attack := kind(), Campaign):
             continue
@@ -79,7 +79,7 @@ def attacks(bench: Bench) -> None:
                 last_update=last.params - model.params,
                 last_buffer_update=last.buffers - model.buffers,
                 clients_per_round=10,
-                benign=Client(),
+                benign=BenignTraining(),
                 patch=patch,
                 stream=STREAM,
                 learner=learner,

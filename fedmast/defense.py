@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -18,7 +18,7 @@ from fedmast.judge import Decides, Decision, Judge
 from fedmast.rules import HistorySettings, Rules
 from fedmast.selection import QUORUM
 from fl.combine import median_step, trimmed_step, weighted_step
-from fl.defense import Defense, HistoryRequest, Outset, Recorder, Round, ServerTraining, Step, Verdict
+from fl.defense import Defense, HistoryRequest, Recorder, Round, RunStart, ServerTraining, Step, Verdict
 from fl.packing import State
 from fl.settings import Setup
 from fl.weights import Layout
@@ -90,23 +90,27 @@ class Structural(HistorySettings, Defense):
             return HistoryRequest(HistoryRecorder(baseline=self.baseline), self.history_rounds)
         return None
 
-    def first_state(self, outset: Outset) -> State:
-        return self._new_judge(self._first_history(outset)).export()
+    def first_state(self, run_start: RunStart) -> State:
+        return self._new_judge(self._first_history(run_start)).export()
 
-    def _first_history(self, outset: Outset) -> History:
+    def _first_history(self, run_start: RunStart) -> History:
         if self.history == "rolling" or not self._uses_history:
             return History()
         if not self.records_history:
             path = Path(self.history)
-        elif outset.history is not None:
-            path = outset.history / histories.FILE
+        elif run_start.history is not None:
+            path = run_start.history / histories.FILE
         else:
             raise ValueError('outside `fedmast run`, history must be "rolling" or the path of a recorded one')
-        baseline = _read_baseline(path, outset.layout)
+        baseline = _read_baseline(path, run_start.layout)
         history = histories.read(path)
         history.baseline = baseline
-        history.rename_clean_clients(outset.renamed)
         return history
+
+    def _rename_recorded_clients(self, state: State, id_of: Callable[[int], int]) -> None:
+        judge = self._restore_judge(state)
+        judge.history.rename_clean_clients(id_of)
+        state.update(judge.export())
 
     @abstractmethod
     def _new_judge(self, history: History) -> Decides: ...
@@ -128,7 +132,7 @@ class Structural(HistorySettings, Defense):
         return None
 
     def aggregate(self, round: Round, state: State) -> Verdict:
-        judge = self._restore_judge(state or self.first_state(Outset(round.layout)))
+        judge = self._restore_judge(state or self.first_state(RunStart(round.layout)))
         baseline = judge.history.baseline if round.server_update is None else round.server_update.numpy()
         table = feature_table(round, baseline)
         decision = judge.decide(round.number, round.clients, table)

@@ -13,7 +13,7 @@ from flwr.serverapp.strategy import FedAvg
 from torch import Tensor, nn
 
 from fedmast.defense import FedMast
-from fl.defense import Defense, Outset, Round
+from fl.defense import Defense, Round, RunStart
 from fl.federation.ruling import rule
 from fl.packing import State
 from fl.randomness import Stream
@@ -70,7 +70,7 @@ class FedMastStrategy(FedAvg):
             self.layout = Layout.of(model, {name: stages(name) for name in trained_shapes(model)})
         self.defense = defense or FedMast(history="rolling")
         _check_needs(self.defense, self.layout)
-        self.state: State = {"rounds": 0, "defense": self.defense.first_state(Outset(self.layout))}
+        self.state: State = {"rounds": 0, "defense": self.defense.first_state(RunStart(self.layout))}
         """All that it remembers. `fl.packing.pack` and `unpack` store it across a restart."""
         self.rejections: dict[int, dict[int, str]] = {}
         """For each round, the reason for each node whose update was rejected."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from fl.data.dataset import Description
 from fl.packing import State
 from fl.randomness import Stream
-from fl.recipes import Client, Recipe
+from fl.recipes import BenignTraining, Recipe
 from fl.settings import Component, Setup
 from fl.training.learner import Learner
 from fl.trigger import Trigger, TriggerSettings
@@ -57,7 +57,7 @@ class Attacker:
     last_buffer_update: Tensor | None
     """How the float buffers changed with it."""
     clients_per_round: int
-    benign: Client
+    benign: BenignTraining
     """How honest clients train."""
     patch: Trigger
     stream: Stream

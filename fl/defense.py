@@ -89,14 +89,12 @@ class HistoryRequest(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outset:
+class RunStart:
     """What a defense is given before the first round."""
 
     layout: Layout
     history: Path | None = None
     """The folder with the files of its `history_request`."""
-    renamed: Callable[[int], int] = int
-    """The id that a client of a recorded history has in this run."""
 
 
 class Defense(Component):
@@ -112,9 +110,15 @@ class Defense(Component):
     def history_request(self) -> HistoryRequest | None:
         return None
 
-    def first_state(self, outset: Outset) -> State:
+    def first_state(self, run_start: RunStart) -> State:
         """What it knows before the first round."""
         return {}
+
+    def _rename_recorded_clients(self, state: State, id_of: Callable[[int], int]) -> None:
+        """In a run with hidden ids, give the clients that a recorded history names the ids that they have here.
+
+        It is not for plug-ins: `id_of` could list every honest client.
+        """
 
     @abstractmethod
     def aggregate(self, round: Round, state: State) -> Verdict:

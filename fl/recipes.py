@@ -62,7 +62,7 @@ class Recipe:
         return [self.lr * ((1 + math.cos(math.pi * step / total)) / 2) for step in steps]
 
 
-class Client(Settings):
+class BenignTraining(Settings):
     """How a benign client trains: SGD with cosine decay over its steps."""
 
     epochs: Many[Annotated[int, Field(ge=1)]] = Field((1, 2, 3), min_length=1)

@@ -17,7 +17,7 @@ from fl.federation.settings import Federation
 from fl.model import Model, Network
 from fl.settings import Component, Settings
 from grids import catalog, histories, plugins
-from grids.identity import SHARED_BY_ATTACKS, Part, revisions
+from grids.identity import SHARED_BY_ATTACKS, RunComponent, revisions
 from grids.run import Run
 from grids.schema import fields, names_file, nest
 from grids.stored_files import StoredFile
@@ -54,9 +54,9 @@ class Experiment:
         """Refuse a run that would not be what was planned. `network` is from its context."""
         config = self.run.config
         parts = {
-            "model": Part("model", config["model"], self.model, network.has_unusual_fixed),
-            "attack": Part("attack", config["attack"], self.attack),
-            "defense": Part("defense", config["defense"], self.defense),
+            "model": RunComponent("model", config["model"], self.model, network.has_unusual_fixed),
+            "attack": RunComponent("attack", config["attack"], self.attack),
+            "defense": RunComponent("defense", config["defense"], self.defense),
         }
         if self.run.revisions != revisions(parts):
             raise InputError("it was planned by a release that gives other results: plan the grid again")

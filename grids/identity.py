@@ -32,7 +32,7 @@ def identity(settings: Settings) -> dict[str, Any]:
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class RunComponent:
     """A model, attack or defense in a run."""
 
     kind: str
@@ -74,11 +74,11 @@ class Identified(NamedTuple):
     revisions: dict[str, int]
 
 
-def revisions(parts: Mapping[str, Part]) -> dict[str, int]:
+def revisions(parts: Mapping[str, RunComponent]) -> dict[str, int]:
     return {"federation": REVISION} | {kind: part.revision for kind, part in parts.items()}
 
 
-def identify(federation: Federation, parts: Mapping[str, Part]) -> Identified:
+def identify(federation: Federation, parts: Mapping[str, RunComponent]) -> Identified:
     config = _dump(federation)
     for part in parts.values():
         config |= part.config

@@ -19,7 +19,7 @@ from fl.settings import Setup
 from fl.weights import Layout
 from grids import catalog, cost, histories
 from grids.expansion import Combination, combinations
-from grids.identity import Part, identify
+from grids.identity import RunComponent, identify
 from grids.names import Choice
 from grids.reading import Grid, read
 from grids.run import Plan, Run
@@ -27,8 +27,8 @@ from grids.run_settings import logs_features
 from grids.schema import validated
 
 T = TypeVar("T")
-_NO_ATTACK = Part("attack", "none", NoAttack())
-_FEDAVG = Part("defense", "fedavg", FedAvg())
+_NO_ATTACK = RunComponent("attack", "none", NoAttack())
+_FEDAVG = RunComponent("defense", "fedavg", FedAvg())
 _SETTINGS_OF_PRETRAINING = ("dataset", "image_size", "precision", "pretrain")
 
 
@@ -55,7 +55,7 @@ def plan(source: str, sets: Sequence[str] = (), adds: Sequence[str] = ()) -> Pla
 class _TriedModel:
     """What planning keeps of a model that it has built and run once."""
 
-    part: Part
+    part: RunComponent
     layout: Layout
     footprint: Footprint
 
@@ -106,7 +106,7 @@ class _Planner:
         federation = given.fit(original)
         return federation, original.resized(federation.image_size)
 
-    def _parts(self, combination: Combination, federation: Federation, data: Description) -> dict[str, Part]:
+    def _parts(self, combination: Combination, federation: Federation, data: Description) -> dict[str, RunComponent]:
         choices, values, _ = combination
         of_attack = values["attack"]
         stops_at_or_after_the_end = (of_attack.get("stop") or 0) >= federation.rounds
@@ -117,14 +117,14 @@ class _Planner:
         setup = federation.setup(data, budget=of_attack.get("budget", budget_field.default if budget_field else 0))
         return {kind: self._fitted(kind, choice, values[kind], setup) for kind, choice in choices.items()}
 
-    def _fitted(self, kind: str, choice: Choice, values: dict[str, Any], setup: Setup) -> Part:
-        def fit() -> Part:
+    def _fitted(self, kind: str, choice: Choice, values: dict[str, Any], setup: Setup) -> RunComponent:
+        def fit() -> RunComponent:
             component = validated(choice.component, values).fit(setup)
-            return Part(kind, choice.use, validated(choice.component, dict(component)))  # `fit` is not checked
+            return RunComponent(kind, choice.use, validated(choice.component, dict(component)))  # `fit` is not checked
 
         return self._once((kind, choice.use, repr(values), setup), fit)
 
-    def _tried_model(self, part: Part, federation: Federation, data: Description) -> _TriedModel:
+    def _tried_model(self, part: RunComponent, federation: Federation, data: Description) -> _TriedModel:
         init_file = self._paths.get(federation.init)
         key = ("model", part.digest, data.facts.shape, data.facts.classes, init_file)
         return self._once(key, lambda: _try_model(part, data, init_file))
@@ -160,7 +160,7 @@ class _Planner:
         self, request: HistoryRequest, federation: Federation, data: Description, model: _TriedModel, needs: list[str]
     ) -> str:
         clean = federation.for_history(request.rounds)
-        recorder = Part("defense", catalog.recorder_name(request.recorder), request.recorder)
+        recorder = RunComponent("defense", catalog.recorder_name(request.recorder), request.recorder)
         return self._share(
             _shared_run("history", clean, model.part, recorder),
             needs=needs,
@@ -172,12 +172,14 @@ class _Planner:
         return self.shared.setdefault(run.id, replace(run, **more)).id
 
 
-def _shared_run(kind: Literal["history", "pretrained"], federation: Federation, model: Part, defense: Part) -> Run:
+def _shared_run(
+    kind: Literal["history", "pretrained"], federation: Federation, model: RunComponent, defense: RunComponent
+) -> Run:
     run_id, config, revisions = identify(federation, {"model": model, "attack": _NO_ATTACK, "defense": defense})
     return Run(f"{kind}-{run_id}", config, revisions, kind)
 
 
-def _try_model(part: Part, data: Description, init_file: Path | None) -> _TriedModel:
+def _try_model(part: RunComponent, data: Description, init_file: Path | None) -> _TriedModel:
     assert isinstance(part.component, Model)
     try:
         network = Network(part.component, data)

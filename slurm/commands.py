@@ -41,7 +41,7 @@ class SlurmJob(NamedTuple):
         return self.state.lower() if self.reason == "None" else f"{self.state.lower()} ({self.reason})"
 
 
-class Partition(NamedTuple):
+class SlurmPartition(NamedTuple):
     """As sinfo prints it. The last three are of each node."""
 
     name: str
@@ -170,9 +170,9 @@ def max_array_size(timeout: float = TIMEOUT) -> int:
     return int(found[1]) if found else 1001
 
 
-def partitions(timeout: float = TIMEOUT) -> list[Partition]:
+def partitions(timeout: float = TIMEOUT) -> list[SlurmPartition]:
     lines = run(["sinfo", "--noheader", "--format=%P|%l|%D|%c|%m|%G"], timeout).splitlines()
-    return [Partition(*line.split("|")) for line in lines if line.count("|") == 5]
+    return [SlurmPartition(*line.split("|")) for line in lines if line.count("|") == 5]
 
 
 def this_job() -> str | None:

@@ -1,6 +1,6 @@
 """What makes a run impossible, beyond what each component finds in its own `fit`."""
 
-from fl.attack import Campaign, Threat
+from fl.attack import Campaign, Coalition, Threat
 from fl.data.dataset import Description
 from fl.defense import Defense
 from fl.federation.settings import Federation
@@ -20,6 +20,8 @@ def check_trigger(attack: Threat, data: Description) -> None:
     inputs = data.modality.trial_batches(data.facts.shape)[0]
     try:
         trigger = attack.patch(data)
+        if isinstance(attack, Coalition):
+            trigger = attack.current(trigger, {})
         stamped_shape = trigger.to(inputs.device).stamp(inputs).shape
         is_class = 0 <= trigger.target < data.facts.classes
     except (TypeError, RuntimeError, AttributeError, NameError, LookupError) as error:

@@ -85,10 +85,10 @@ def fitted_context(federation: Federation, model: Model, attack: Threat, defense
 
 
 def _pretrain(context: RunContext, learner: Learner) -> Weights:
-    midway = pretraining.untrained(context, learner.network)
+    progress = pretraining.untrained(context, learner.network)
     for epoch in range(pretraining.epochs(context)):
-        midway = pretraining.PretrainingJob(epoch).run(context, learner, midway)
-    return midway.weights
+        progress = pretraining.PretrainingJob(epoch).run(context, learner, progress)
+    return progress.weights
 
 
 def _record_history(

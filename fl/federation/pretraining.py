@@ -9,16 +9,16 @@ from fl.federation.context import RunContext
 from fl.model import Network
 from fl.randomness import Stream
 from fl.training.learner import Learner
-from fl.training.trainer import Midway, Training
+from fl.training.trainer import Training, TrainingProgress
 
 
 def _stream(context: RunContext) -> Stream:
     return Stream.of(context.federation.pretrain.seed, "pretraining")
 
 
-def untrained(context: RunContext, network: Network) -> Midway:
+def untrained(context: RunContext, network: Network) -> TrainingProgress:
     """Where the first epoch starts."""
-    return Midway(network.random_weights(_stream(context)))
+    return TrainingProgress(network.random_weights(_stream(context)))
 
 
 def epochs(context: RunContext) -> int:
@@ -39,11 +39,11 @@ class PretrainingJob:
     def cost(self, context: RunContext) -> float:
         return len(context.data.train.labels)
 
-    def run(self, context: RunContext, learner: Learner, given: Midway) -> Midway:
+    def run(self, context: RunContext, learner: Learner, given: TrainingProgress) -> TrainingProgress:
         everything = np.arange(len(learner.labels))
         training = Training(given.weights, everything, context.federation.pretrain.recipe, _stream(context))
         weights, optimiser_state = learner.trainer.train_epoch(training, self.epoch, given.optimiser_state)
         if not weights.is_finite():
             raise ValueError(f"pretraining diverged in epoch {self.epoch + 1}: lower pretrain.lr")
         assert optimiser_state is not None
-        return Midway(weights.to("cpu"), optimiser_state.cpu())
+        return TrainingProgress(weights.to("cpu"), optimiser_state.cpu())

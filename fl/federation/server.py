@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from fl.attack import Coalition, Insider
-from fl.defense import Outset, Round
+from fl.defense import Round, RunStart
 from fl.federation.context import RunContext
 from fl.federation.messages import Broadcast, ClientUpdate, Snapshot, TrainingResult
 from fl.federation.observer import Observer
@@ -52,8 +52,10 @@ def first_state(context: RunContext, network: Network, pretrained: Weights | Non
         model = network.random_weights(Stream.of(federation.seed, "initial model"))
     else:
         model = network.load(Path(federation.init))
-    outset = Outset(network.layout, history, renamed=context.identities.id_of)
-    return ServerState(model=model, defense=context.defense.first_state(outset))
+    defense_state = context.defense.first_state(RunStart(network.layout, history))
+    if context.identities.are_hidden:
+        context.defense._rename_recorded_clients(defense_state, context.identities.id_of)
+    return ServerState(model=model, defense=defense_state)
 
 
 class Server:

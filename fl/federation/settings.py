@@ -6,7 +6,7 @@ from pydantic import Field
 
 from fl.data.dataset import Description
 from fl.federation.optimiser import ServerOptimiser
-from fl.recipes import Client, Pretraining
+from fl.recipes import BenignTraining, Pretraining
 from fl.settings import Named, NamesFile, Settings, Setup
 from fl.training.placed import Precision
 
@@ -35,7 +35,7 @@ class Federation(Settings):
     """`pretrained`, `random`, or a state dict's file, saved by safetensors or by torch."""
     precision: Named[Precision] = "fp32"
     """Of the network's arithmetic. Weights and updates are always fp32."""
-    client: Client = Client()
+    client: BenignTraining = BenignTraining()
     server: ServerOptimiser = ServerOptimiser()
     pretrain: Pretraining = Pretraining()
 

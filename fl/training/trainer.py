@@ -27,7 +27,7 @@ class Training:
     stream: Stream
 
 
-class Midway(NamedTuple):
+class TrainingProgress(NamedTuple):
     """A training between two of its epochs."""
 
     weights: Weights
@@ -51,13 +51,13 @@ class Trainer:
             results.append(self._weights())
         return results
 
-    def train_epoch(self, training: Training, epoch: int, optimiser_state: Tensor | None) -> Midway:
+    def train_epoch(self, training: Training, epoch: int, optimiser_state: Tensor | None) -> TrainingProgress:
         """One epoch of a training that is too long to do at once. `training.start` is where the last one ended."""
         step = self._begin(training)
         if optimiser_state is not None:
             step.optimiser.state.copy_(optimiser_state)
         self._run_epoch(step, training, epoch)
-        return Midway(self._weights(), step.optimiser.state)
+        return TrainingProgress(self._weights(), step.optimiser.state)
 
     def _begin(self, training: Training) -> TrainingStep:
         self._network.load(training.start)

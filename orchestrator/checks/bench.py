@@ -13,14 +13,14 @@ from fl.data.dataset import Dataset
 from fl.model import Network
 from fl.packing import State, check_storable, pack, unpack
 from fl.randomness import Stream
-from fl.recipes import Client, Recipe
+from fl.recipes import BenignTraining, Recipe
 from fl.settings import Setup
 from fl.training.learner import Learner
 from fl.vision.resnet import TinyResNet18
 from fl.weights import Weights
 
 SETUP = Setup(shape=(1, 8, 8), classes=10, clients=30, clients_per_round=10, budget=1)
-BENIGN = Client(epochs=(1,), lr=(0.005,), batch_size=32)
+BENIGN = BenignTraining(epochs=(1,), lr=(0.005,), batch_size=32)
 
 
 def expect(holds: object, complaint: str) -> None:

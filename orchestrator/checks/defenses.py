@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from fedmast.defense import Structural
-from fl.defense import Defense, Outset, Round
+from fl.defense import Defense, Round, RunStart
 from fl.federation.ruling import Ruling, rule
 from fl.randomness import Stream
 from orchestrator.checks.bench import SETUP, expect, through_checkpoint, trained
@@ -42,7 +42,7 @@ def rulings(
 ) -> Iterator[Ruling]:
     """Several rounds, each from the same model, so that only the defense's state carries over."""
     learner, model, change = trained()
-    state = defense.first_state(Outset(learner.layout))
+    state = defense.first_state(RunStart(learner.layout))
     for number in range(1, ROUNDS + 1):
         round = alter(sample_round(seed, number))
         round.stream.seed_torch(torch.device("cpu"))

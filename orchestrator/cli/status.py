@@ -84,15 +84,28 @@ def _listed(view: _View) -> list[Status]:
     """The runs and the shared work that they still need, the most urgent first."""
     needed = {need for status in view.runs if status.state != "done" for need in status.run.needs}
     shared = [status for status in view.shared if status.run.id in needed and status.state != "done"]
-    return sorted(shared + view.runs, key=lambda status: (_URGENCY.index(status.state), status.stall is None))
+    return sorted(shared + view.runs, key=_urgency)
+
+
+def _urgency(status: Status) -> tuple[int, bool, bool]:
+    return _URGENCY.index(status.state), status.stall is None, status.diverged is None
+
+
+def _remark(status: Status) -> Text:
+    if status.stall:
+        return Text(f"stalled: {status.stall}", "yellow")
+    if status.cause:
+        return Text(status.cause)
+    if status.diverged is not None:
+        return Text(f"diverged in round {status.diverged}", "red")
+    return Text("")
 
 
 def _row(status: Status, title: str) -> list[Text]:
     run = status.run
     length = run.config["pretrain.epochs" if run.kind == "pretrained" else "rounds"]
-    cause = Text(f"stalled: {status.stall}", "yellow") if status.stall else Text(status.cause or "")
     state = Text(status.state, _COLOURS.get(status.state, ""))
-    return [Text(run.id), Text(title), state, Text(f"{status.round}/{length}"), cause]
+    return [Text(run.id), Text(title), state, Text(f"{status.round}/{length}"), _remark(status)]
 
 
 def _overview(view: _View, most: int = MOST_SHOWN) -> RenderableType:
@@ -105,6 +118,9 @@ def _overview(view: _View, most: int = MOST_SHOWN) -> RenderableType:
         parts.append(Text(f"... and {len(listed) - most:,} more; --json lists all"))
     counts = Counter(status.state for status in view.runs)
     parts.append(Text(", ".join(f"{counts[state]:,} {state}" for state in get_args(State) if counts[state])))
+    diverged = sum(status.diverged is not None for status in view.runs)
+    if diverged:
+        parts.append(Text(f"{diverged:,} diverged, and tables do not count them", "red"))
     parts += _job_lines(view.queue)
     parts += [Text(error, "red") for error in view.job_errors[:MOST_JOB_ERRORS]]
     if view.warning:
@@ -119,6 +135,7 @@ def _as_json(status: Status, view: _View) -> dict[str, object]:
         "round": status.round,
         "cause": status.cause,
         "stall": status.stall,
+        "diverged": status.diverged,
         "title": view.titles[status.run.id],
         "labels": status.run.labels,
     }

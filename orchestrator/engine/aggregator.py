@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from fl.federation.messages import Broadcast, EvaluationResult, Snapshot, TrainingResult
 from fl.federation.records import Measures
 from fl.training.devices import prepare
-from fl.training.trainer import Midway
+from fl.training.trainer import TrainingProgress
 from orchestrator.engine.actors import Actor, Ref
 from orchestrator.engine.checkpoints import ResumePoint
 from orchestrator.engine.stalls import Watchdog
@@ -54,11 +54,11 @@ class AggregatorService:
     def commit_if_due(self) -> None:
         self._run.commit_if_due()
 
-    def midway(self) -> Midway:
-        return self._pretraining.midway
+    def progress(self) -> TrainingProgress:
+        return self._pretraining.progress
 
-    def record_epoch(self, midway: Midway) -> None:
-        self._pretraining.record_epoch(midway)
+    def record_epoch(self, progress: TrainingProgress) -> None:
+        self._pretraining.record_epoch(progress)
 
     def finish(self) -> None:
         assert self._open
@@ -118,13 +118,13 @@ class Aggregator:
         with self._doing("the writing of a checkpoint"):
             await self._actor.ask(AggregatorService.commit_if_due)
 
-    async def midway(self) -> Ref[Midway]:
+    async def progress(self) -> Ref[TrainingProgress]:
         """Where pretraining's next epoch starts."""
-        return await self._actor.produce(AggregatorService.midway)
+        return await self._actor.produce(AggregatorService.progress)
 
-    async def record_epoch(self, epoch: int, midway: Ref[Midway]) -> None:
+    async def record_epoch(self, epoch: int, progress: Ref[TrainingProgress]) -> None:
         with self._doing("the writing of a checkpoint"):
-            await self._actor.ask(AggregatorService.record_epoch, midway.as_argument())
+            await self._actor.ask(AggregatorService.record_epoch, progress.as_argument())
         self.furthest_round = max(self.furthest_round, epoch)
 
     async def finish(self) -> None:

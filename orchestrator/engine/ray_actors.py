@@ -57,15 +57,15 @@ class _Process:
             return WorkError(*error.args), None  # without its cause, which the driver may be unable to import
 
 
-class Client(_Process):
+class ClientActor(_Process):
     """The two names tell the processes apart in `ps` and in Ray's own tools."""
 
 
-class Aggregator(_Process):
+class AggregatorActor(_Process):
     pass
 
 
-_REMOTE_CLASSES: dict[type[_Process], Any] = {role: ray.remote(role) for role in (Client, Aggregator)}
+_REMOTE_CLASSES: dict[type[_Process], Any] = {role: ray.remote(role) for role in (ClientActor, AggregatorActor)}
 
 
 def _users_environment() -> dict[str, str]:
@@ -77,7 +77,7 @@ def _users_environment() -> dict[str, str]:
 class RayActor:
     def __init__(self, role: type[_Process], placement: Placement, service: type, *args: Any) -> None:
         # An aggregator takes no share and can go anywhere. Other nodes' shares are all given out.
-        strategy = NodeAffinitySchedulingStrategy(placement.node, soft=role is Aggregator)
+        strategy = NodeAffinitySchedulingStrategy(placement.node, soft=role is AggregatorActor)
         self._class: Any = _REMOTE_CLASSES[role].options(
             num_cpus=placement.cpus, num_gpus=placement.gpus, scheduling_strategy=strategy
         )

@@ -67,8 +67,8 @@ class RoundLoop:
         self.display.measured(self.task, round, await self.aggregator.record_evaluation(round, parts))
 
     async def _pretrain(self, start: ResumePoint) -> None:
-        midway = await self.aggregator.midway()
+        progress = await self.aggregator.progress()
         for epoch in range(start.round, length(self.task)):
-            (midway,) = await self.clients.submit(self.task, [pretraining.PretrainingJob(epoch)], midway)
-            await self.aggregator.record_epoch(epoch + 1, midway)
+            (progress,) = await self.clients.submit(self.task, [pretraining.PretrainingJob(epoch)], progress)
+            await self.aggregator.record_epoch(epoch + 1, progress)
             self.display.advance(self.task, epoch + 1)

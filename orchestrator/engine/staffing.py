@@ -48,15 +48,19 @@ def _local_actors(device: str) -> Actors:
 
 
 def _ray_actors(nodes: list[Node], workload: Workload, options: ExecutionOptions) -> Actors:
-    from orchestrator.engine.ray_actors import Aggregator, Client, RayActor  # only once `ray_cluster` has set Ray up
+    from orchestrator.engine.ray_actors import (  # only once `ray_cluster` has set Ray up
+        AggregatorActor,
+        ClientActor,
+        RayActor,
+    )
 
     device = choose_device(options.device, nodes)
     if not any(node.can_train_on(device) for node in nodes):
         raise InputError(f"the Ray cluster at {options.address} has no node with room for a client actor")
     placements = resources.place_clients(nodes, device, workload, options.client_actors)
-    clients = [RayActor(Client, placement, ClientService, device) for placement in placements]
+    clients = [RayActor(ClientActor, placement, ClientService, device) for placement in placements]
     aggregators = []
     for number in range(resources.count_aggregators(nodes, len(placements), workload)):
         anywhere = Placement(nodes[number % len(nodes)].id, cpus=0, gpus=0, core=None)
-        aggregators.append(RayActor(Aggregator, anywhere, AggregatorService))
+        aggregators.append(RayActor(AggregatorActor, anywhere, AggregatorService))
     return Actors(clients, aggregators, device, gpus=sum(placement.gpus for placement in placements))

@@ -3,7 +3,7 @@
 import time
 
 from fl.federation import pretraining
-from fl.training.trainer import Midway
+from fl.training.trainer import TrainingProgress
 from fl.weights import Weights
 from orchestrator.engine.checkpoints import Checkpoints, ResumePoint
 from orchestrator.engine.contexts import context_of, experiment_of
@@ -19,22 +19,29 @@ class StoredPretraining:
         experiment_of(task).check(self._network)
         saved = self.checkpoints.load()
         if saved:
-            self.epochs_done, self.midway = saved["epoch"], Midway(Weights(*saved["model"]), saved["velocity"])
+            self.epochs_done, self.progress = (
+                saved["epoch"],
+                TrainingProgress(Weights(*saved["model"]), saved["velocity"]),
+            )
         else:
-            self.epochs_done, self.midway = 0, pretraining.untrained(context, self._network)
+            self.epochs_done, self.progress = 0, pretraining.untrained(context, self._network)
 
     def resume_point(self) -> ResumePoint:
         return ResumePoint(self.epochs_done, unevaluated=[], notice=self.checkpoints.notice)
 
-    def record_epoch(self, midway: Midway) -> None:
+    def record_epoch(self, progress: TrainingProgress) -> None:
         self.epochs_done += 1
-        self.midway = midway
+        self.progress = progress
         if self.checkpoints.due:
             self.commit()
 
     def commit(self) -> None:
-        state = {"epoch": self.epochs_done, "model": list(self.midway.weights), "velocity": self.midway.optimiser_state}
+        state = {
+            "epoch": self.epochs_done,
+            "model": list(self.progress.weights),
+            "velocity": self.progress.optimiser_state,
+        }
         self.checkpoints.commit(self.epochs_done, state, files={}, began=time.monotonic())
 
     def finish(self) -> None:
-        self.checkpoints.finish(self.epochs_done, {MODEL: self._network.serialise(self.midway.weights)})
+        self.checkpoints.finish(self.epochs_done, {MODEL: self._network.serialise(self.progress.weights)})

@@ -160,8 +160,8 @@ class Primed(Defense):
 
     needs_model = True
 
-    def first_state(self, outset):
-        return {"parameters": outset.layout.params.size, "means": []}
+    def first_state(self, run_start):
+        return {"parameters": run_start.layout.params.size, "means": []}
 
     def aggregate(self, round, state):
         state["means"].append(round.model.params.mean().item())

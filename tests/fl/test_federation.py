@@ -22,7 +22,7 @@ from fl.federation.loop import federate, fitted_context
 from fl.federation.optimiser import ServerOptimiser
 from fl.federation.server import Server, first_state
 from fl.federation.settings import Federation
-from fl.recipes import Client, Pretraining
+from fl.recipes import BenignTraining, Pretraining
 from fl.vision.resnet import TinyResNet18
 from fl.vision.small_cnn import SmallCnn
 from fl.vision.triggers import Patch
@@ -33,7 +33,7 @@ TINY = Federation(
     clients=30,
     clients_per_round=6,
     rounds=4,
-    client=Client(epochs=1, lr=0.005, batch_size=32),
+    client=BenignTraining(epochs=1, lr=0.005, batch_size=32),
     pretrain=Pretraining(epochs=2),
 )
 
@@ -211,6 +211,24 @@ def test_a_trigger_that_draws_from_torch_is_measured_alike_whatever_ran_before()
         torch.manual_seed(earlier_seed)
         found.append([o.measures.asr for o in outcomes(StampsNoise(), init="random", rounds=2)])
     assert found[0] == found[1]
+
+
+def test_a3fl_refuses_a_trigger_without_pixels_before_any_training():
+    class Darkens:
+        target = 0
+
+        def to(self, device):
+            return self
+
+        def stamp(self, pixels):
+            return pixels / 2
+
+    class Mine(A3fl):
+        def patch(self, data, rank=None):
+            return Darkens()
+
+    with pytest.raises(ValueError, match="A3FL optimises the pixels of a Patch, and a Darkens is none"):
+        outcomes(Mine(pool=4))
 
 
 class Crops(Patch):

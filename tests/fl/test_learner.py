@@ -13,9 +13,9 @@ from torchvision.models.resnet import BasicBlock, ResNet
 from fl.data.dataset import Split
 from fl.model import Model, Network
 from fl.randomness import Stream
-from fl.recipes import Client, Recipe
+from fl.recipes import BenignTraining, Recipe
 from fl.training.learner import Learner
-from fl.training.trainer import Midway, Training
+from fl.training.trainer import Training, TrainingProgress
 from fl.vision.resnet import TinyResNet18
 from orchestrator.checks.bench import digits, trained
 from tests.support import colour_data, described, square
@@ -67,7 +67,7 @@ def test_the_loop_is_torchs_own_sgd_with_clipping_and_cosine_decay():
 def test_training_by_single_epochs_equals_training_at_once():
     learner, start, _ = trained()
     recipe, samples = Recipe(3, 0.02, 32, cosine=True, max_steps=5), np.arange(64)
-    weights, memory = Midway(start)
+    weights, memory = TrainingProgress(start)
     for epoch in range(3):
         weights, memory = learner.trainer.train_epoch(Training(weights, samples, recipe, STREAM), epoch, memory)
     assert weights.hash() == learner.train(start, samples, recipe, STREAM).hash()
@@ -119,7 +119,7 @@ def test_the_trigger_goes_on_after_augmentation():
 
 
 def test_a_client_draws_each_of_its_epochs_and_rates():
-    recipes = [Client().draw(STREAM.sub(n)) for n in range(200)]
+    recipes = [BenignTraining().draw(STREAM.sub(n)) for n in range(200)]
     assert {(r.epochs, r.lr) for r in recipes} == {(e, lr) for e in (1, 2, 3) for lr in (0.003, 0.004, 0.005)}
 
 

@@ -10,7 +10,7 @@ from attacks import ATTACKS
 from fl.defenses.fedavg import FedAvg
 from fl.federation.loop import federate
 from fl.federation.settings import Federation
-from fl.recipes import Client, Pretraining
+from fl.recipes import BenignTraining, Pretraining
 from fl.vision.small_cnn import SmallCnn
 from tests.stand_ins.device import install
 
@@ -20,7 +20,7 @@ federation = Federation(
     clients=60,
     clients_per_round=5,
     rounds=2,
-    client=Client(epochs=1, batch_size=16),
+    client=BenignTraining(epochs=1, batch_size=16),
     pretrain=Pretraining(max_steps=3),
 )
 

@@ -14,7 +14,7 @@ from fl.randomness import Stream
 from fl.vision.resnet import TinyResNet18
 from grids import catalog, reference
 from grids.experiment import Experiment
-from grids.identity import Part, identity
+from grids.identity import RunComponent, identity
 from grids.planning import plan
 from grids.presets import presets
 from grids.schema import flatten
@@ -97,8 +97,8 @@ def test_an_id_survives_a_new_setting_but_not_a_new_revision():
     class Fixed(Lga):
         revision = 2
 
-    assert Part("attack", "lga", Later()).digest == Part("attack", "lga", Lga()).digest
-    assert len({Part("attack", "lga", attack).digest for attack in (Lga(), Later(knob=1), Fixed())}) == 3
+    assert RunComponent("attack", "lga", Later()).digest == RunComponent("attack", "lga", Lga()).digest
+    assert len({RunComponent("attack", "lga", attack).digest for attack in (Lga(), Later(knob=1), Fixed())}) == 3
 
 
 def test_a_default_does_not_change_without_its_revision():
@@ -108,7 +108,7 @@ def test_a_default_does_not_change_without_its_revision():
         for name, component in components.items():
             assert not identity(component())
             now[f"{kind} {name}"] = [
-                Part(kind, name, component()).revision,
+                RunComponent(kind, name, component()).revision,
                 flatten(component().model_dump(mode="json")),
             ]
     for name, (revision, defaults) in json.loads((Path(__file__).parent / "defaults.json").read_text()).items():
@@ -345,7 +345,7 @@ def test_every_preset_plans_without_data_and_is_the_same_once_written_out(tmp_pa
     assert [path.name for path in tmp_path.iterdir()] == [f"{preset}.toml"]
     for run in found[:20]:
         assert (
-            Part("attack", run.config["attack"], Experiment.restore(run, tmp_path).attack).config.items()
+            RunComponent("attack", run.config["attack"], Experiment.restore(run, tmp_path).attack).config.items()
             <= run.config.items()
         )
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fl.data.importing.account import Account, some_of
 from fl.data.importing.samples import Splits
-from fl.data.importing.selection import ClassCase, Selection
+from fl.data.importing.selection import ClassCase, InputSelection
 from fl.errors import InputError
 
 MOST_CLASSES = 10_000
@@ -37,7 +37,9 @@ def comparable(label: str) -> str:
     return unicodedata.normalize("NFC", label).casefold().strip()
 
 
-def unlearnable_labels(train_labels: Iterable[Label], test_labels: Iterable[Label], selection: Selection) -> set[Label]:
+def unlearnable_labels(
+    train_labels: Iterable[Label], test_labels: Iterable[Label], selection: InputSelection
+) -> set[Label]:
     """The test labels that the training split lacks. They are refused unless the user has asked to skip them.
 
     Mostly they mean that the layout was misread.
@@ -54,7 +56,7 @@ def unlearnable_labels(train_labels: Iterable[Label], test_labels: Iterable[Labe
     return unknown
 
 
-def number_classes(splits: Splits, selection: Selection, account: Account) -> Classes:
+def number_classes(splits: Splits, selection: InputSelection, account: Account) -> Classes:
     """Numbers keep their order and close up from 0. Names are numbered in sorted order."""
     labels = np.concatenate([splits.train.labels, splits.test.labels])
     distinct, position = np.unique(labels, return_inverse=True)
@@ -87,7 +89,9 @@ def number_classes(splits: Splits, selection: Selection, account: Account) -> Cl
     return classes
 
 
-def _one_spelling_each(names: list[str], in_training: set[str], selection: Selection, account: Account) -> list[str]:
+def _one_spelling_each(
+    names: list[str], in_training: set[str], selection: InputSelection, account: Account
+) -> list[str]:
     """For each name, the name of its class. A spelling that only the test split has becomes the training split's."""
     if selection.class_case is ClassCase.KEEP:
         return names

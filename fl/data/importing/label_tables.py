@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fl.data.importing.classes import comparable
 from fl.data.importing.file_index import FileIndex
 from fl.data.importing.files import InputFile
-from fl.data.importing.selection import Selection
+from fl.data.importing.selection import InputSelection
 from fl.data.importing.splits import Role, role_of, roles_of, words_of
 from fl.data.importing.tables import Row, find_column, read_rows
 from fl.errors import InputError
@@ -52,7 +52,7 @@ class LabelTable:
 
 
 def read_label_table(
-    file: InputFile, index: FileIndex, folder_classes: Collection[str], selection: Selection
+    file: InputFile, index: FileIndex, folder_classes: Collection[str], selection: InputSelection
 ) -> LabelTable | None:
     """None if its rows do not name samples."""
     rows = read_rows(file)
@@ -105,7 +105,7 @@ def _places(file: InputFile, splits: list[str], count: int) -> list[tuple[str | 
     return [(file.name, roles[0])] * count
 
 
-def _file_column(file: InputFile, rows: list[Row], index: FileIndex, selection: Selection) -> int | None:
+def _file_column(file: InputFile, rows: list[Row], index: FileIndex, selection: InputSelection) -> int | None:
     """The column that names the most samples. Bare numbers count last, and a row number after an id."""
     tried = rows[:: 1 + len(rows) // _ROWS_TRIED]
     columns = list(zip(*tried, strict=True))
@@ -162,7 +162,7 @@ def _column_called(header: Row, name: str) -> int | None:
     return position
 
 
-def _named_label_column(header: Row, others: dict[int, list[str]], selection: Selection) -> int | None:
+def _named_label_column(header: Row, others: dict[int, list[str]], selection: InputSelection) -> int | None:
     if selection.label_column:
         position = _column_called(header, selection.label_column)
     else:

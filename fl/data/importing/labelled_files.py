@@ -12,7 +12,7 @@ from fl.data.importing.files import InputFile, first_match
 from fl.data.importing.folders import FolderPart
 from fl.data.importing.label_tables import Entry, LabelTable, read_label_table
 from fl.data.importing.labelling import Labels, account_for_table, combine_labels
-from fl.data.importing.selection import Selection
+from fl.data.importing.selection import InputSelection
 from fl.data.importing.splits import Part, Role, choose_splits, nearest_role, words_of
 from fl.errors import InputError
 
@@ -32,7 +32,7 @@ class _FilePart(Part):
 
 
 def label_files(
-    samples: list[InputFile], table_files: list[InputFile], selection: Selection, account: Account
+    samples: list[InputFile], table_files: list[InputFile], selection: InputSelection, account: Account
 ) -> tuple[LabelledFiles, LabelledFiles | None]:
     """The training split, and the test split if the input has one."""
     folder_parts = _folder_parts(samples, selection)
@@ -61,7 +61,7 @@ def label_files(
 
 
 def _without_unlearnable(
-    test: LabelledFiles, train: LabelledFiles, selection: Selection, account: Account
+    test: LabelledFiles, train: LabelledFiles, selection: InputSelection, account: Account
 ) -> LabelledFiles:
     unlearnable = unlearnable_labels(train.labels, test.labels, selection)
     files, labels = [], []
@@ -74,7 +74,7 @@ def _without_unlearnable(
     return LabelledFiles(files=files, labels=labels, source=test.source)
 
 
-def _folder_parts(samples: list[InputFile], selection: Selection) -> list[FolderPart]:
+def _folder_parts(samples: list[InputFile], selection: InputSelection) -> list[FolderPart]:
     """A part for each folder that an option names, and the parts that the other files form by themselves."""
     found = folders.find_parts(samples)
     patterns = (*selection.test, *selection.train)
@@ -105,7 +105,11 @@ def _labels_of_single_folders(parts: list[FolderPart], labels: Labels) -> dict[I
 
 
 def _read_tables(
-    files: list[InputFile], samples: list[InputFile], folder_classes: set[str], selection: Selection, account: Account
+    files: list[InputFile],
+    samples: list[InputFile],
+    folder_classes: set[str],
+    selection: InputSelection,
+    account: Account,
 ) -> list[LabelTable]:
     if not files:
         return []
@@ -131,7 +135,7 @@ def _account_for_unused(tables: list[LabelTable], account: Account) -> None:
             account.leave_out(table.file.name, "the class folders give the labels")
 
 
-def _listed_splits(tables: list[LabelTable], selection: Selection) -> dict[InputFile, Entry]:
+def _listed_splits(tables: list[LabelTable], selection: InputSelection) -> dict[InputFile, Entry]:
     """The entry that gives each file's split, for those that a table lists so."""
     listed: dict[InputFile, Entry] = {}
     named = (*selection.train, *selection.test)
@@ -150,7 +154,7 @@ def _listed_splits(tables: list[LabelTable], selection: Selection) -> dict[Input
     return listed
 
 
-def _agrees(entry: Entry, part: FolderPart, selection: Selection) -> bool:
+def _agrees(entry: Entry, part: FolderPart, selection: InputSelection) -> bool:
     """Whether a table puts a file into the split in which its folder already is."""
     if entry.role is None or entry.part in (*selection.train, *selection.test):
         return False
@@ -159,7 +163,11 @@ def _agrees(entry: Entry, part: FolderPart, selection: Selection) -> bool:
 
 
 def _regrouped(
-    folder_parts: list[FolderPart], tables: list[LabelTable], labels: Labels, selection: Selection, account: Account
+    folder_parts: list[FolderPart],
+    tables: list[LabelTable],
+    labels: Labels,
+    selection: InputSelection,
+    account: Account,
 ) -> list[_FilePart]:
     """The parts, once each file that a table puts into another split than its folder has moved there."""
     listed = _listed_splits(tables, selection)
@@ -181,7 +189,7 @@ def _regrouped(
 
 
 def _check_labelled(
-    part: _FilePart, labels: Labels, tables: list[LabelTable], selection: Selection, account: Account
+    part: _FilePart, labels: Labels, tables: list[LabelTable], selection: InputSelection, account: Account
 ) -> None:
     if part.labelled:
         if selection.class_level is None and not any(file in labels.table_of for file in part.files):

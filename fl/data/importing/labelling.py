@@ -6,7 +6,7 @@ from fl.data.importing.account import Account
 from fl.data.importing.classes import comparable
 from fl.data.importing.files import InputFile
 from fl.data.importing.label_tables import LabelTable
-from fl.data.importing.selection import Selection
+from fl.data.importing.selection import InputSelection
 from fl.errors import InputError
 
 
@@ -25,7 +25,7 @@ class Labels:
 
 
 def combine_labels(
-    from_folders: dict[InputFile, str], tables: list[LabelTable], selection: Selection, account: Account
+    from_folders: dict[InputFile, str], tables: list[LabelTable], selection: InputSelection, account: Account
 ) -> Labels:
     """Class folders count first, and tables label the other files. If the two disagree, the user must choose."""
     labelling = [table for table in tables if table.label_column is not None]
@@ -73,7 +73,9 @@ def account_for_table(table: LabelTable, account: Account) -> None:
         account.leave_out(cell, f"of {table.file.name}; several files have that name", unit="row")
 
 
-def _folders_are_no_classes(from_folders: dict[InputFile, str], tables: list[LabelTable], selection: Selection) -> bool:
+def _folders_are_no_classes(
+    from_folders: dict[InputFile, str], tables: list[LabelTable], selection: InputSelection
+) -> bool:
     """So it is if the user names the labels' column, or if the tables sort a single folder into several classes."""
     pairs = {
         (from_folders[entry.file], entry.label)

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from fl.data.importing.account import counted
 from fl.data.importing.files import InputFile
-from fl.data.importing.selection import Selection
+from fl.data.importing.selection import InputSelection
 from fl.errors import DamagedFileError, InputError, canonical, match
 
 _LABEL_COLUMNS = ("label", "fine-label", "character", "labels")
@@ -77,7 +77,7 @@ def read_records(file: InputFile) -> list[object]:
         return parquet.read().to_pylist()
 
 
-def read_shard(file: InputFile, sample_column: str, selection: Selection) -> Shard:
+def read_shard(file: InputFile, sample_column: str, selection: InputSelection) -> Shard:
     """All the rows of a file. If it has no column of labels, none has a label."""
     with _reading(file) as parquet:
         schema = parquet.schema_arrow
@@ -111,14 +111,14 @@ def choose_column(file: InputFile, names: Sequence[str], given: str | None, usua
     return next((spelling[name] for name in usual if name in spelling), None)
 
 
-def _label_column(file: InputFile, names: Sequence[str], selection: Selection) -> str | None:
+def _label_column(file: InputFile, names: Sequence[str], selection: InputSelection) -> str | None:
     try:
         return choose_column(file, names, selection.label_column, _LABEL_COLUMNS)
     except InputError:
         return None  # a test part may lack it; `refuse_unlabelled` speaks for a part that must not
 
 
-def refuse_unlabelled(file: InputFile, selection: Selection) -> NoReturn:
+def refuse_unlabelled(file: InputFile, selection: InputSelection) -> NoReturn:
     """Raises `InputError` for a file that must have labels and has none."""
     names = schema_of(file).names
     choose_column(file, names, selection.label_column, _LABEL_COLUMNS)  # it refuses a misspelt name

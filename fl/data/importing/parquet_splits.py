@@ -10,7 +10,7 @@ from fl.data.importing.account import Account, counted, some_of
 from fl.data.importing.classes import UNLEARNABLE, unlearnable_labels
 from fl.data.importing.files import InputFile, first_match
 from fl.data.importing.parquet import Shard, refuse_unlabelled, schema_of
-from fl.data.importing.selection import Selection
+from fl.data.importing.selection import InputSelection
 from fl.data.importing.splits import Part, Role, choose_splits, role_of
 from fl.errors import InputError
 
@@ -36,7 +36,7 @@ class _ShardedPart(Part):
 
 
 def split_shards(
-    shards: list[Shard], selection: Selection, account: Account, *, is_alone: bool = False
+    shards: list[Shard], selection: InputSelection, account: Account, *, is_alone: bool = False
 ) -> tuple[ShardedSplit, ShardedSplit | None, tuple[str, ...]]:
     """The training split, the test split if there is one, and what their label numbers mean if the files say so."""
     parts = _parts(shards, selection, is_alone)
@@ -56,7 +56,7 @@ def split_shards(
 
 
 def _without_unlearnable(
-    test: ShardedSplit, train: ShardedSplit, selection: Selection, account: Account
+    test: ShardedSplit, train: ShardedSplit, selection: InputSelection, account: Account
 ) -> ShardedSplit:
     unlearnable = unlearnable_labels(train.labels().tolist(), test.labels().tolist(), selection)
     shards = []
@@ -68,7 +68,7 @@ def _without_unlearnable(
     return replace(test, shards=shards)
 
 
-def _parts(shards: list[Shard], selection: Selection, is_alone: bool) -> list[_ShardedPart]:
+def _parts(shards: list[Shard], selection: InputSelection, is_alone: bool) -> list[_ShardedPart]:
     members: dict[tuple[str, Role | None], list[Shard]] = defaultdict(list)
     for shard in shards:
         name, role = _part_of(shard.file)
@@ -131,7 +131,7 @@ def _without_numbers(name: str) -> tuple[str, ...]:
     return tuple(word for word in re.findall(r"[a-z]+", name.lower()) if word.strip("abcdef"))
 
 
-def _refuse_unknown_columns(parts: list[_ShardedPart], train: ShardedSplit, selection: Selection) -> None:
+def _refuse_unknown_columns(parts: list[_ShardedPart], train: ShardedSplit, selection: InputSelection) -> None:
     """Nothing is held out while a test part may have its labels in a column of another name."""
     if selection.train:
         return
@@ -145,7 +145,7 @@ def _refuse_unknown_columns(parts: list[_ShardedPart], train: ShardedSplit, sele
             )
 
 
-def _labelled_rows(part: _ShardedPart, selection: Selection, account: Account) -> list[Shard]:
+def _labelled_rows(part: _ShardedPart, selection: InputSelection, account: Account) -> list[Shard]:
     if not part.labelled:
         refuse_unlabelled(part.shards[0].file, selection)
     for shard in part.shards:

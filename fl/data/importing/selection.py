@@ -10,7 +10,7 @@ class ClassCase(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection:
+class InputSelection:
     train: tuple[str, ...] = ()
     """The parts to train on, as paths or patterns below the input. Without any, their names decide."""
     test: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from fl.data.importing.account import Account, some_of
 from fl.data.importing.files import InputFile
-from fl.data.importing.selection import Selection
+from fl.data.importing.selection import InputSelection
 from fl.errors import InputError
 
 _PARTS_SHOWN = 8
@@ -65,7 +65,9 @@ def nearest_role(names: Sequence[str]) -> Role | None:
     return None
 
 
-def choose_splits(parts: list[AnyPart], selection: Selection, account: Account) -> tuple[list[AnyPart], list[AnyPart]]:
+def choose_splits(
+    parts: list[AnyPart], selection: InputSelection, account: Account
+) -> tuple[list[AnyPart], list[AnyPart]]:
     """The parts to train on and those to test on. If there is none to test on, the caller holds samples out."""
     train = _named(parts, selection.train, "--train")
     test = _named(parts, selection.test, "--test")

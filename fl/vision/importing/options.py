@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from fl.data.importing.selection import Selection
+from fl.data.importing.selection import InputSelection
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageOptions(Selection):
+class ImageOptions(InputSelection):
     size: int | None = None
     """Resize to a square of this side."""
     flip: bool | None = None

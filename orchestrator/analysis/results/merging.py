@@ -2,7 +2,6 @@
 
 import secrets
 import sys
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ from orchestrator.analysis.results.found import FoundRun
 from orchestrator.analysis.results.parquet import MERGE_KEY, MERGED_FILES, RUNS, has_merged_files, stacked
 from orchestrator.analysis.results.run_list import read_merged, run_table
 from orchestrator.analysis.results.scanning import batched, pieces, schema_of
-from orchestrator.store.claims import HEARTBEAT, Claim
+from orchestrator.store.claims import Claim
 from orchestrator.store.folder import ROUNDS, UPDATES
 from orchestrator.store.rows import FORMAT_KEY
 
@@ -35,18 +34,11 @@ def turn_to_merge(out: Path) -> Iterator[None]:
     while claim is None:
         time.sleep(0.5)
         claim = Claim.take(out)
-    ended = threading.Event()
-    threading.Thread(target=_keep_alive, args=(claim, ended), daemon=True).start()
     try:
-        yield
+        with claim.kept_alive():
+            yield
     finally:
-        ended.set()
         claim.release()
-
-
-def _keep_alive(claim: Claim, ended: threading.Event) -> None:
-    while not ended.wait(HEARTBEAT):
-        claim.beat()
 
 
 def replace_merge(runs: Sequence[FoundRun], out: Path) -> list[Path]:

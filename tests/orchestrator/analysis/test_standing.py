@@ -1,5 +1,6 @@
 """No idle, collapsed, diverged or half-finished defense looks good."""
 
+import json
 import math
 
 import pytest
@@ -164,6 +165,10 @@ def test_real_runs_that_diverge_or_never_move_are_marked(tmp_path):
     (tmp_path / "grid.toml").write_text(TINY + matrices)
     done = call("run", tmp_path / "grid.toml", "--out", tmp_path / "r", "--no-ray", "--set", "init=random")
     assert done.returncode == 0 and "diverged in round" in done.stdout
+    shown = call("status", tmp_path / "r").stdout
+    assert "diverged in round 1" in shown.splitlines()[1] and "1 diverged, and tables do not count them" in shown
+    listed = json.loads(call("status", tmp_path / "r", "--json").stdout)["runs"]
+    assert {run["labels"]["defense"]: run["diverged"] for run in listed} == {"Lazy": None, "fedmast": 1}
     rows = {row["defense"]: row for row in sheet(tmp_path / "r", "--metric", "asr,selection,recall,fpr,perfect")}
     names = ("Mal. sel. (%)", "Recall (%)", "FPR (%)", "Perfect rounds (%)", "Kept (%)", "Warning remark")
     assert [rows["Lazy"][name] for name in names] == [0, 0, 0, 0, 100, "idle"]
