@@ -75,7 +75,7 @@ def cancel(results: Results = DEFAULT_OUT) -> None:
 def job(record: Path) -> None:
     """Do a submitted job's work."""
     with Stop() as stop:  # before the slow imports, as the time limit's signal can come early
-        from orchestrator.cluster.stay import run_job
+        from orchestrator.cluster.running import run_job
 
         results = record.absolute().parents[1]
         status = run_job(JobRecord(results, record.stem), console(stderr=True), stop)

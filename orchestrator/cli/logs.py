@@ -25,9 +25,9 @@ def _job_logs(results: Path, wanted: str | None) -> list[Path]:
     """In the order of the jobs, and of their tasks. `wanted` is a task's id, a job's id or a stage."""
     found = []
     for record in submitted(results):
-        for task_id, path in record.logs().items():
-            job_id = task_id.partition("_")[0]
-            if wanted in (None, task_id, job_id, record.stage):
+        for slurm_id, path in record.logs().items():
+            job_id = slurm_id.partition("_")[0]
+            if wanted in (None, slurm_id, job_id, record.stage):
                 found.append(path)
     return found
 

@@ -52,7 +52,7 @@ class _Observer:
         statuses = shared + runs
         poller = self._poller
         if poller.refresh():
-            self._dead_claims = poller.queue.dead_claims(statuses)
+            self._dead_claims = poller.queue.dead_claims(status.claim for status in statuses)
             self._job_errors = poller.queue.errors()
         elif poller.error:
             self._job_errors = noted_errors(self._results)

@@ -33,34 +33,34 @@ class JobSpec:
     warning_seconds: int = 120
     """How long before its time limit the job is signalled."""
     site: dict[str, Any] | None = None
-    """The profile. With the next two, it lets a tables job submit its grid again."""
+    """The profile. With the fields below, it lets a tables job submit its grid again."""
     sbatch_defaults: dict[str, str] = field(default_factory=dict)
     """The `SBATCH_` variables that were set."""
     after: list[str] = field(default_factory=list)
     """The names of the jobs that a tables job waits for."""
-    earlier_progress: list[int] = field(default_factory=list)
-    """How far the grid had come each time that a tables job submitted it again."""
+    progress_before: int | None = None
+    """How far the grid had come when a tables job made this submission."""
+    submissions_without_progress: int = 0
+    """Those in a row, by tables jobs, before this one."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaskNote:
-    """What one task of a job has left word of. A stay is the time from its start, or restart, to its end."""
+class JobNote:
+    """What a job, or one task of an array, says of its latest start."""
 
-    ended: bool = False
-    """Whether its latest stay ended in order, rather than by being killed."""
+    ending: Literal["finished", "requeued", "stopped"] | None = None
+    """`stopped` is cancelled or preempted. None while it works, and if it ran out of time or died."""
     error: str | None = None
-    """Why that stay ended early."""
-    stalls: int = 0
-    """Its stays in a row without progress."""
-    needs_requeue: bool = False
-    """It has work left, and Slurm has not agreed to requeue it."""
+    """Why it ended early."""
+    starts_without_progress: int = 0
+    """In a row."""
     written: bool = False
     """Whether it wrote the tables."""
     runs_done: int | None = None
     """The runs in those tables."""
 
 
-def _known_fields(kind: type[JobSpec] | type[TaskNote], content: Mapping[str, Any]) -> dict[str, Any]:
+def _known_fields(kind: type[JobSpec] | type[JobNote], content: Mapping[str, Any]) -> dict[str, Any]:
     return {each.name: content[each.name] for each in fields(kind) if each.name in content}
 
 
@@ -88,6 +88,10 @@ class JobRecord:
     def path(self, suffix: str = ".json") -> Path:
         return self.results / JOBS / f"{self.name}{suffix}"
 
+    def submitter(self) -> int:
+        """The user's id."""
+        return self.path().stat().st_uid
+
     @cached_property
     def spec(self) -> JobSpec:
         content = read_json(self.path())
@@ -96,27 +100,27 @@ class JobRecord:
                 raise DamagedFileError(f"{self.path()} is damaged: it has no {name!r}")
         return JobSpec(**_known_fields(JobSpec, content))
 
-    def notes(self) -> dict[str, TaskNote]:
+    def notes(self) -> dict[str, JobNote]:
         """By the task's id in Slurm."""
-        task_ids = [path.suffixes[-2][1:] for path in sorted(self.path().parent.glob(f"{self.name}.*.note"))]
-        return {task_id: self.note(task_id) for task_id in task_ids}
+        slurm_ids = [path.suffixes[-2][1:] for path in sorted(self.path().parent.glob(f"{self.name}.*.note"))]
+        return {slurm_id: self.note(slurm_id) for slurm_id in slurm_ids}
 
-    def note(self, task_id: str) -> TaskNote:
+    def note(self, slurm_id: str) -> JobNote:
         try:
-            return TaskNote(**_known_fields(TaskNote, read_json(self.path(f".{task_id}.note"))))
+            return JobNote(**_known_fields(JobNote, read_json(self.path(f".{slurm_id}.note"))))
         except (FileNotFoundError, DamagedFileError):
-            return TaskNote()
+            return JobNote()
 
-    def update_note(self, task_id: str, **changes: Any) -> None:
+    def update_note(self, slurm_id: str, **changes: Any) -> None:
         with suppress(OSError):  # a full disk must not cost the requeue
-            note = replace(self.note(task_id), **changes)
-            write_bytes(self.path(f".{task_id}.note"), versioned_json(asdict(note)))
+            note = replace(self.note(slurm_id), **changes)
+            write_bytes(self.path(f".{slurm_id}.note"), versioned_json(asdict(note)))
 
     def logs(self) -> dict[str, Path]:
         """By the task's id in Slurm, in the order of the tasks."""
         paths = (self.results / LOGS).glob(f"{self.name}-*.log")
         by_id = {path.stem.rpartition("-")[2]: path for path in paths}
-        return {task_id: by_id[task_id] for task_id in sorted(by_id, key=lambda task_id: (len(task_id), task_id))}
+        return {slurm_id: by_id[slurm_id] for slurm_id in sorted(by_id, key=lambda slurm_id: (len(slurm_id), slurm_id))}
 
 
 def submitted(results: Path) -> list[JobRecord]:

@@ -83,11 +83,14 @@ class Launcher:
     report: Callable[[str], object]
     lock: Claim | None
     """None in a dry run, which reports the scripts and writes nothing."""
+    is_cancelled: Callable[[], bool]
     launched: dict[str, JobRecord] = field(default_factory=dict)
     """By Slurm's id or, in a dry run, a word that stands for it."""
 
     def launch(self, record: JobRecord, spec: JobSpec, batch: Batch) -> str:
         """Returns the job's key in `launched`."""
+        if self.is_cancelled():
+            raise InputError("it was cancelled, and submits no more")
         text = script.render(self.site, batch)
         if self.lock is None:
             self.report(text)

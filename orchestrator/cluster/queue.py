@@ -3,7 +3,7 @@
 import os
 import pwd
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,13 +19,14 @@ from slurm.errors import NoAnswerError, SlurmError
 
 ENDING_PATIENCE = 45.0
 """Slurm gives a job 30 seconds to end, by default."""
+MOST_CANCELLATIONS = 4
 SHORTEST_POLL, LONGEST_POLL = 5.0, 60.0
 """Seconds between two questions to Slurm from a command that watches."""
 
 
 @dataclass(frozen=True)
 class Queue:
-    """Read the runs' states before asking Slurm: a job that starts between the two would otherwise seem dead."""
+    """One answer from Slurm. A job that starts later seems dead, so end only claims that were read before it."""
 
     records: list[JobRecord]
     """Of every job that was submitted, oldest first."""
@@ -57,9 +58,9 @@ class Queue:
             time.sleep(pause)
             pause = min(2 * pause, SHORTEST_POLL)
 
-    def without(self, task_id: str | None) -> Self:
+    def without(self, slurm_id: str | None) -> Self:
         """As if that task had ended."""
-        return replace(self, alive=[job for job in self.alive if job.id != task_id])
+        return replace(self, alive=[job for job in self.alive if job.id != slurm_id])
 
     def live(self, stage: Stage | None = None) -> dict[str, JobRecord]:
         """The jobs that have not ended, by Slurm's id, oldest first."""
@@ -68,15 +69,19 @@ class Queue:
         return {job_id: found[job_id] for job_id in sorted(found, key=int)}
 
     def owner_lives(self, claim: Claim) -> bool | None:
-        """None if the owner is not one of this folder's jobs."""
+        """None if Slurm cannot tell: the owner is no job of this folder, or a colleague's, which a site may hide."""
         owner = claim.owner()
-        if all(record.name != owner.get("job_name") for record in self.records):
+        record = next((record for record in self.records if record.name == owner.get("job_name")), None)
+        if record is None:
             return None
-        return any(job.id == owner["job"] and job.state != "PENDING" for job in self.alive)
+        listed = next((job for job in self.alive if job.id == owner["job"]), None)
+        if listed:
+            return listed.state != "PENDING"
+        return False if record.submitter() == os.getuid() else None
 
-    def dead_claims(self, statuses: Iterable[Status]) -> set[Claim]:
+    def dead_claims(self, claims: Iterable[Claim | None]) -> set[Claim]:
         """Those of jobs that have ended. Another machine would otherwise have to wait until they expire."""
-        return {status.claim for status in statuses if status.claim and self.owner_lives(status.claim) is False}
+        return {claim for claim in claims if claim and self.owner_lives(claim) is False}
 
     def amend(self, statuses: Sequence[Status], dead_claims: Collection[Claim]) -> list[Status]:
         """The folder's states, with `queued` for what a live job will take. Shared work comes before what needs it."""
@@ -90,8 +95,7 @@ class Queue:
             if status.state == "running" and status.claim in dead_claims:
                 status = replace(status, state="interrupted", stall=None)
             if status.state not in ("done", "running"):
-                is_awaited = status.failures <= failures_when_queued.get(run.id, -1)
-                if is_awaited and not_coming.isdisjoint(run.needs):
+                if _will_be_taken(status, failures_when_queued) and not_coming.isdisjoint(run.needs):
                     status = replace(status, state="queued", cause=None)
                 else:
                     not_coming.add(run.id)
@@ -104,16 +108,27 @@ class Queue:
         return _noted_errors(latest) + [line for record in latest for line in self._abrupt_ends(record)]
 
     def _abrupt_ends(self, record: JobRecord) -> list[str]:
-        """Of tasks that were killed, or whose `setup` failed."""
+        """Of jobs that were cancelled, preempted or killed, or whose `setup` failed."""
         if record.spec.site is None:  # the first release's jobs left no word of an orderly end
             return []
-        accounted_for = {job.id for job in self.alive}
-        accounted_for |= {task_id for task_id, note in record.notes().items() if note.ended or note.error}
-        return [
-            f"job {task_id} ({record.stage}): it ended abruptly, and its log ends with: {last_line(log)}"
-            for task_id, log in record.logs().items()
-            if task_id not in accounted_for
-        ]
+        alive, lines = {job.id for job in self.alive}, []
+        for slurm_id, log in record.logs().items():
+            note = record.note(slurm_id)
+            if slurm_id in alive or note.error or note.ending == "finished":
+                continue
+            if note.ending is None:
+                cause = f"it ended abruptly, and its log ends with: {last_line(log)}"
+            else:
+                cause = "it was cancelled or preempted; the same `submit` goes on from here"
+            lines.append(f"job {slurm_id} ({record.stage}): {cause}")
+        return lines
+
+
+def _will_be_taken(status: Status, failures_when_queued: Mapping[str, int]) -> bool:
+    """Whether a live job has it to do. One that has failed since it was queued shows as failed."""
+    if status.run.id not in failures_when_queued:
+        return False
+    return status.state != "failed" or status.failures <= failures_when_queued[status.run.id]
 
 
 def noted_errors(results: Path) -> list[str]:
@@ -127,16 +142,16 @@ def _latest_submission(records: Sequence[JobRecord]) -> list[JobRecord]:
 
 def _noted_errors(records: Sequence[JobRecord]) -> list[str]:
     return [
-        f"job {task_id} ({record.stage}): {note.error}"
+        f"job {slurm_id} ({record.stage}): {note.error}"
         for record in records
-        for task_id, note in record.notes().items()
+        for slurm_id, note in record.notes().items()
         if note.error
     ]
 
 
 def _submitters(records: Iterable[JobRecord]) -> list[int]:
     """Our user id, and those of colleagues who have submitted to the same folder."""
-    owners = {record.path().stat().st_uid for record in records}
+    owners = {record.submitter() for record in records}
     users = {os.getuid()}
     for owner in owners - users:
         with suppress(KeyError):  # squeue refuses a user whom this machine does not know
@@ -189,12 +204,16 @@ class QueuePoller:
 
 def cancel_all(results: Path) -> list[str]:
     """Cancel the folder's jobs, and wait until they have ended. Returns their ids."""
-    cancelled: list[str] = []
+    cancelled: dict[str, JobRecord] = {}
     queue = calling.retrying(partial(Queue.now, results))
-    # A tables job may submit the grid again just as it is cancelled.
-    while queue.live().keys() - cancelled:
-        job_ids = [job_id for job_id in queue.live() if job_id not in cancelled]
-        calling.retrying(partial(commands.scancel, job_ids[::-1]))  # else the end of one would start the next
-        cancelled += job_ids
+    # Just as they are cancelled, a job may requeue itself, and a tables job may submit the grid again.
+    for _ in range(MOST_CANCELLATIONS):
+        if not queue.live():
+            return list(cancelled)
+        last_first = list(reversed(queue.live()))  # else the end of one would start the next
+        calling.retrying(partial(commands.scancel, last_first))
+        cancelled |= queue.live()
         queue = Queue.settled(results)
-    return cancelled
+    if queue.live():
+        raise SlurmError(f"job {', '.join(queue.live())} is still queued, though it was cancelled")
+    return list(cancelled)

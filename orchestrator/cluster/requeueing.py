@@ -1,13 +1,16 @@
 """Getting a job that has work left back into the queue.
 
-A job requeues itself. If Slurm ends it before it can, the tables job that waits for it submits the grid again.
+A job requeues itself. If it runs out of time or dies before it can, its tables job submits the grid again.
 """
 
+import os
 import signal
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from fl.errors import DamagedFileError
 from grids.run import Run
@@ -19,8 +22,8 @@ from slurm import calling, commands
 from slurm.commands import SlurmJob
 from slurm.errors import NoAnswerError, SlurmError
 
-MOST_STALLS = 3
-"""Stays in a row without progress, after which a job is no longer requeued."""
+MOST_WITHOUT_PROGRESS = 3
+"""Starts of a job, or submissions by a tables job, that may make no progress in a row."""
 REQUEUE_PATIENCE = 3600.0
 """Seconds. A controller that is away enforces no time limit, so the job can go on asking."""
 
@@ -37,66 +40,105 @@ def progress(work: Iterable[Run], results: Path) -> int:
     return total
 
 
-def requeue(record: JobRecord, task_id: str, stop: Stop) -> None:
-    """Ask until Slurm agrees or ends this task. Until it agrees, the task's note says that it needs requeueing."""
-    cause = record.note(task_id).error
-    record.update_note(task_id, needs_requeue=True)
+class JobEnd:
+    """Writes into a job's note how it ends. While the note has no ending, the tables job would make up for the job."""
 
-    def attempt(timeout: float) -> None:
-        if _is_ending(record, task_id, stop):
+    def __init__(self, record: JobRecord, slurm_id: str, stop: Stop) -> None:
+        self._record, self._slurm_id, self._stop = record, slurm_id, stop
+        self._warned_at: float | None = None
+        """When the time limit's warning came, on the monotonic clock."""
+        self._wants_requeue = False
+
+    def _note(self, **changes: Any) -> None:
+        self._record.update_note(self._slurm_id, **changes)
+
+    def note_finished(self) -> None:
+        self._note(ending="finished")
+
+    def note_error(self, error: str) -> None:
+        """An error ends the job for good, unless it is that of a requeue."""
+        self._note(error=error, ending=None if self._wants_requeue else "finished")
+
+    def note_signal(self, number: signal.Signals) -> None:
+        """Note a cancellation in the signal's handler, since Ray may end this process before the work has stopped."""
+        if number == signal.SIGUSR1:
+            self._warned_at = self._warned_at or time.monotonic()
             return
+        if not self._limit_is_due() and self._record.note(self._slurm_id).ending is None:
+            self._note(ending="stopped")
+        message = f"Stopped by {number.name}. Unless Slurm requeues it, the same `submit` goes on from here.\n"
+        with suppress(OSError):
+            os.write(2, message.encode())  # the handler may have interrupted a `print`
+
+    def _limit_is_due(self) -> bool:
+        if self._warned_at is None:
+            return False
+        return time.monotonic() - self._warned_at >= self._record.spec.warning_seconds
+
+    def note_why_slurm_ends_it(self) -> None:
+        """Ask whether it is the time limit or a cancellation. Without an answer, `note_signal`'s judgement stands."""
+        with suppress(SlurmError):
+            listed = self._listed()
+            if listed and listed.reason == "TimeLimit":
+                cause = self._record.note(self._slurm_id).error or "its time limit came before it could requeue itself"
+                self._note(ending=None, error=cause)
+            else:
+                self._note(ending="stopped", error=None)
+
+    def requeue(self, cause: str | None) -> None:
+        """Ask until Slurm agrees or ends the job. `cause` is what went wrong, if it is not the time limit."""
+        self._wants_requeue = True
+        self._note(error=cause)
+        is_requeued = calling.retrying(partial(self._try_to_requeue, cause), REQUEUE_PATIENCE)
+        if not is_requeued:
+            self.note_why_slurm_ends_it()
+
+    def _try_to_requeue(self, cause: str | None, timeout: float) -> bool:
+        if self._slurm_is_ending_it():  # requeueing would bring back a job that the user has cancelled
+            return False
         calling.say("Requeueing this job.")
         try:
-            commands.requeue(task_id, timeout)
+            commands.requeue(self._slurm_id, timeout)
         except NoAnswerError as error:
-            record.update_note(task_id, error=f"it could not requeue itself: {error}")
+            self._note(error=f"it could not requeue itself: {error}")
             raise
-        record.update_note(task_id, needs_requeue=False, error=cause)
-
-    calling.retrying(attempt, REQUEUE_PATIENCE)
-    if record.note(task_id).needs_requeue:
-        note_why_it_ends(record, task_id)
-
-
-def _is_ending(record: JobRecord, task_id: str, stop: Stop) -> bool:
-    """Requeueing would bring back a job that the user has cancelled meanwhile."""
-    if signal.SIGTERM in stop.heard:
+        self._note(ending="requeued", error=cause)
         return True
-    try:
-        listed = _listed(record, task_id)
-    except SlurmError as error:
-        calling.say(str(error))
-        return signal.SIGTERM in stop.heard  # Slurm sends it to every job that it ends
-    return listed is None or listed.state not in ("RUNNING", "SUSPENDED", "STOPPED")
+
+    def _slurm_is_ending_it(self) -> bool:
+        if signal.SIGTERM in self._stop.heard:
+            return True
+        try:
+            listed = self._listed()
+        except SlurmError as error:
+            calling.say(str(error))
+            return signal.SIGTERM in self._stop.heard  # Slurm sends it to every job that it ends
+        return listed is None or listed.state not in ("RUNNING", "SUSPENDED", "STOPPED")
+
+    def _listed(self) -> SlurmJob | None:
+        jobs = commands.squeue([self._record.name], calling.FIRST_TIMEOUT)
+        return next((job for job in jobs if job.id == self._slurm_id), None)
 
 
-def _listed(record: JobRecord, task_id: str) -> SlurmJob | None:
-    jobs = commands.squeue([record.name], calling.FIRST_TIMEOUT)
-    return next((job for job in jobs if job.id == task_id), None)
+def cut_off(records: Sequence[JobRecord]) -> list[str]:
+    """The ids of those of these ended jobs that ran out of time or died. It is empty if any of them was cancelled.
 
-
-def note_why_it_ends(record: JobRecord, task_id: str) -> None:
-    """For a task that Slurm is ending: at its time limit it needs requeueing, but not if it is cancelled."""
-    with suppress(SlurmError):
-        listed = _listed(record, task_id)
-        if listed and listed.reason == "TimeLimit":
-            cause = record.note(task_id).error or "its time limit came before it could requeue itself"
-            record.update_note(task_id, needs_requeue=True, error=cause)
-        else:
-            record.update_note(task_id, needs_requeue=False, error=None)
-
-
-def cut_off(records: Iterable[JobRecord]) -> list[str]:
-    """The ids of those ended jobs' tasks that had work left, and that nobody cancelled."""
-    records = [record for record in records if record.stage != "tables"]
-    notes = {task_id: note for record in records for task_id, note in record.notes().items()}
-    found = {task_id for task_id, note in notes.items() if note.needs_requeue}
+    The notes decide. Slurm forgets a job after minutes, but until then it knows of those that could leave none.
+    """
+    notes = {slurm_id: note for record in records for slurm_id, note in record.notes().items()}
     ask = partial(commands.squeue, [record.name for record in records], ended=True)
-    for job in calling.retrying(ask, REQUEUE_PATIENCE):
-        # Ray can make a process exit without a word when its node dies.
-        exited_midway = job.reason == "NonZeroExitCode" and job.id in notes and not notes[job.id].ended
-        if job.state == "CANCELLED":
-            found.discard(job.id)
-        elif job.state == "TIMEOUT" or exited_midway:
-            found.add(job.id)
-    return sorted(found)
+    remembered = calling.retrying(ask, REQUEUE_PATIENCE)
+    timed_out = {job.id for job in remembered if job.state == "TIMEOUT"}
+
+    if any(_was_cancelled_by_a_person(job) for job in remembered):
+        return []
+    for slurm_id, note in notes.items():
+        # A job that was requeued and never started again was cancelled as it waited.
+        if note.ending in ("stopped", "requeued") and slurm_id not in timed_out:
+            return []
+    return sorted(timed_out | {slurm_id for slurm_id, note in notes.items() if note.ending is None})
+
+
+def _was_cancelled_by_a_person(job: SlurmJob) -> bool:
+    """Slurm itself cancels a `runs` job whose `shared` job did not succeed."""
+    return job.state == "CANCELLED" and job.reason != "DependencyNeverSatisfied"

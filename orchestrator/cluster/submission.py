@@ -39,6 +39,8 @@ class SubmitRequest:
     """Report the scripts, and write nothing."""
     submitted_by: str | None = None
     """The id of the tables job that submits the grid again. It does not count as queued."""
+    is_cancelled: Callable[[], bool] = lambda: False
+    """Asked before each job goes in."""
 
 
 def submit(request: SubmitRequest) -> Counter[Fate]:
@@ -72,7 +74,7 @@ def _queue_missing(request: SubmitRequest, tasks: Sequence[Task], lock: Claim | 
     shared = [status for status in unfinished if status.run.id in needed]
     runs_done = len(request.plan.runs) - len(fates)
 
-    stages = _Stages(request, queue, Launcher(request.site, request.report, lock))
+    stages = _Stages(request, queue, Launcher(request.site, request.report, lock, request.is_cancelled))
     makers = stages.queue_shared(shared)
     stages.queue_runs(runs, needs=makers)
     stages.queue_tables(runs_done)
@@ -87,11 +89,12 @@ def _unfinished(request: SubmitRequest, tasks: Sequence[Task], queue: Queue) -> 
     statuses = [status_of(task.run, task.folder) for task in tasks]
     if not request.dry_run:
         _release_abandoned(statuses)
-    return [status for status in queue.amend(statuses, queue.dead_claims(statuses)) if status.state != "done"]
+    dead_claims = queue.dead_claims(status.claim for status in statuses)
+    return [status for status in queue.amend(statuses, dead_claims) if status.state != "done"]
 
 
 def _release_abandoned(statuses: Sequence[Status]) -> None:
-    """Only this machine can tell at once that a `fedmast run` on it was killed."""
+    """End the claims of a `fedmast run` that was killed here. Other machines would have to wait until they expire."""
     for status in statuses:
         if status.claim and status.state != "running":
             status.claim.release()

@@ -16,23 +16,23 @@ from slurm.errors import SlurmError
 from slurm.site import Site
 
 
-def do_tables(record: JobRecord, plan: Plan, task_id: str, stop: Stop) -> int:
+def do_tables(record: JobRecord, plan: Plan, slurm_id: str, stop: Stop) -> int:
     """Returns the exit status: 1 if runs of its own plan are not done, and no job is coming for them."""
     states = [status_of(run, RunFolder.of(run, record.results)).state for run in plan.runs]
     done = states.count("done")
     left = len(states) - done
     try:
-        goes_on = left > 0 and _submit_again_if_cut_off(record, plan, task_id, stop)
+        goes_on = left > 0 and _submit_again_if_cut_off(record, plan, slurm_id, stop)
     finally:
         files = write_all(record.results, plan)
         say(f"Wrote {len(files)} files in {record.results}.")
-        record.update_note(task_id, written=True, runs_done=done)
+        record.update_note(slurm_id, written=True, runs_done=done)
     if left:
         say(f"{left} runs are not done, and are missing from the tables: see `fedmast status`.")
     return 1 if left and not goes_on else 0
 
 
-def _submit_again_if_cut_off(record: JobRecord, plan: Plan, task_id: str, stop: Stop) -> bool:
+def _submit_again_if_cut_off(record: JobRecord, plan: Plan, slurm_id: str, stop: Stop) -> bool:
     """Stand in for the requeue of a job that ended before Slurm granted it. Returns whether it did."""
     spec = record.spec
     if spec.site is None:
@@ -40,14 +40,15 @@ def _submit_again_if_cut_off(record: JobRecord, plan: Plan, task_id: str, stop: 
     site = Site.model_validate(spec.site)
     if not site.allows_requeue:
         return False
-    cut_off = requeueing.cut_off(JobRecord(record.results, name) for name in spec.after)
-    if not cut_off or signal.SIGTERM in stop.heard:
+    awaited = [JobRecord(record.results, name) for name in spec.after]
+    cut_off = requeueing.cut_off([job for job in awaited if job.stage != "tables" and job.spec.plan == spec.plan])
+    if not cut_off:
         return False
-    history = [*spec.earlier_progress, requeueing.progress(plan.shared + plan.runs, record.results)]
-    recent = history[-requeueing.MOST_STALLS :]
-    if len(recent) == requeueing.MOST_STALLS and len(set(recent)) == 1:
+    progress = requeueing.progress(plan.shared + plan.runs, record.results)
+    fruitless = spec.submissions_without_progress + 1 if progress == spec.progress_before else 0
+    if fruitless >= requeueing.MOST_WITHOUT_PROGRESS:
         raise SlurmError(
-            f"the grid made no progress in {len(recent)} submissions in a row, and is not submitted again: "
+            f"the grid made no progress in {fruitless} submissions in a row, and is not submitted again: "
             "see `fedmast logs`, or give it a longer time"
         )
     say(f"Job {', '.join(cut_off)} ended with work left, and was not requeued. Submitting the grid again.")
@@ -55,9 +56,10 @@ def _submit_again_if_cut_off(record: JobRecord, plan: Plan, task_id: str, stop: 
         plan=plan,
         results=record.results,
         site=site,
-        spec=replace(spec, after=[], earlier_progress=recent),
+        spec=replace(spec, after=[], progress_before=progress, submissions_without_progress=fruitless),
         report=say,
-        submitted_by=task_id,
+        submitted_by=slurm_id,
+        is_cancelled=lambda: signal.SIGTERM in stop.heard,
     )
     submit(request)
     return True

@@ -1,4 +1,4 @@
-"""The work of a `shared` or `runs` job, during one stay on its nodes."""
+"""The work of a `shared` or `runs` job, between one of its starts and its end."""
 
 import math
 import os
@@ -30,12 +30,12 @@ REQUEUE_RESERVE = 30.0
 class JobWork:
     record: JobRecord
     plan: Plan
-    task_id: str
-    """This task's id in Slurm."""
+    slurm_id: str
+    """Of this job or, in an array, of this task."""
     log: Console
     stop: Stop
     failed: dict[str, str] = field(default_factory=dict)
-    """The cause for each id that has failed in this stay, and is not tried again in it."""
+    """The cause for each id that has failed since the job started, and that it does not try again."""
 
     def do_shared(self) -> int:
         """Returns the exit status: 0 if any run can go ahead, since the runs' job starts only then."""
@@ -97,18 +97,17 @@ class JobWork:
         return found
 
     def _release_dead_claims(self, tasks: Sequence[Task]) -> Queue | None:
-        """End the claims of dead jobs and of this job's earlier stays. Returns the queue, if Slurm was heard."""
+        """End the claims of dead jobs and of this job's earlier starts. Returns the queue, if Slurm was heard."""
         claims = [claim for claim in (Claim.on(task.folder.path) for task in tasks) if claim]
         if not claims:
             return None
         try:
-            queue = Queue.now(self.record.results).without(self.task_id)
+            queue = Queue.now(self.record.results).without(self.slurm_id)
         except SlurmError as error:
             say(f"{error}\nDead jobs' claims will expire instead.")
             return None
-        for claim in claims:
-            if queue.owner_lives(claim) is False:
-                claim.release()
+        for claim in queue.dead_claims(claims):
+            claim.release()
         return queue
 
     def _execute(self, tasks: Sequence[Task]) -> None:
@@ -142,7 +141,7 @@ class JobWork:
 
 
 def _dismiss_waiting_tasks() -> None:
-    """They would wait for nodes only to find nothing to do, and hold up the tables meanwhile."""
+    """Cancel the array's waiting tasks, which would find nothing to do, and hold up the tables until then."""
     array = os.environ.get("SLURM_ARRAY_JOB_ID")
     if not array:
         return

@@ -46,7 +46,7 @@ class PeerStep:
             self._launch()
 
     def dismiss(self) -> None:
-        """A signal would make srun kill the node before it had cleaned up."""
+        """Tell the node to end, by closing its input. A signal would make srun kill it before it had cleaned up."""
         assert self._process.stdin
         self._process.stdin.close()
 

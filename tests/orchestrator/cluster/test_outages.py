@@ -9,9 +9,11 @@ from types import SimpleNamespace
 import pytest
 
 from orchestrator.cli import logs, status
-from orchestrator.cluster import launching, queue, working
+from orchestrator.cluster import launching, queue, submission, working
+from orchestrator.cluster.jobs import submitted
 from orchestrator.store import claims
 from orchestrator.store.claims import Claim
+from orchestrator.store.folder import RunFolder
 from slurm import calling, commands
 from tests.orchestrator.cluster.conftest import started_slurm
 from tests.orchestrator.cluster.support import (
@@ -25,7 +27,7 @@ from tests.orchestrator.cluster.support import (
     succeed,
     until,
 )
-from tests.support import call
+from tests.support import call, states
 
 pytestmark = pytest.mark.slurm
 TAKE_IT = '"$real" "$@" > /dev/null; '
@@ -212,11 +214,11 @@ def test_the_tables_job_submits_a_cut_off_grid_again_but_not_for_ever(
     submit(ONE_RUN, site="")
     monkeypatch.delenv("SBATCH_PARTITION")
     outcomes = []
-    for _ in range(3):
+    for _ in range(4):
         cut_off()
         wrappers.wrap("squeue", then="exit 0", only="--states=all")  # by now Slurm has forgotten how the job ended
         outcomes.append((run_job("tables").returncode, slurm.queue("runs", "%P")))
-    assert outcomes == [(0, ["closed"]), (0, ["closed"]), (2, [])]
+    assert outcomes == [(0, ["closed"])] * 3 + [(2, [])]
     assert "no progress in 3 submissions" in succeed("status")
 
 
@@ -231,13 +233,110 @@ def test_a_grid_that_was_cancelled_or_may_not_be_requeued_is_not_submitted_again
     assert not slurm.queue("runs")
 
 
-@pytest.mark.parametrize(("end", "is_submitted_again"), [("exit 1", True), ("kill -KILL $$", False)])
-def test_a_job_that_exits_midway_is_made_up_for_and_a_killed_one_is_not(
-    slurm, submit, run_job, end, is_submitted_again
+STARTED = """echo '{"format": 1}' > results/jobs/$SLURM_JOB_NAME.$SLURM_JOB_ID.note"""
+"""A line of `setup` that notes what a job does once it has started."""
+
+
+def ending_with(*lines):
+    """A profile whose jobs do only that, and whose tables job waits in the closed partition."""
+    return f"setup = {json.dumps(lines)}\n[tables]\n{CLOSED}"
+
+
+def forget_ended_jobs(wrappers):
+    wrappers.wrap("squeue", then="exit 0", only="--states=all")
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_submitted_again"),
+    [([STARTED, "exit 1"], True), ([STARTED, "kill -KILL $$"], True), (["false"], False)],
+)
+def test_a_job_that_dies_at_work_is_made_up_for_however_late_and_one_whose_setup_fails_is_not(
+    slurm, submit, run_job, wrappers, lines, is_submitted_again
 ):
-    # What a job has noted once it has started. Its tables job waits in the closed partition.
-    start = """echo '{"format": 1}' > results/jobs/$SLURM_JOB_NAME.$SLURM_JOB_ID.note"""
-    submit(ONE_RUN, site=f"setup = {json.dumps([start, end])}\n[tables]\n{CLOSED}")
+    submit(ONE_RUN, site=ending_with(*lines))
     until(lambda: not slurm.queue("runs"), "the job to end")
     assert "(runs): it ended abruptly" in succeed("status")
+    forget_ended_jobs(wrappers)
     assert ("Submitting the grid again" in run_job("tables").stderr) == is_submitted_again
+
+
+def test_a_shared_job_that_dies_is_made_up_for_though_slurm_cancels_its_runs(slurm, submit, run_job):
+    submit('defense = "fedavg"\n"pretrain.seed" = 11', site=ending_with(STARTED, "exit 1"))
+    until(lambda: slurm.sizes() == [0, 0, 1], "Slurm to cancel the runs")
+    assert "Submitting the grid again" in run_job("tables").stderr
+
+
+@pytest.mark.parametrize("signals", [[signal.SIGTERM], [signal.SIGUSR1, signal.SIGTERM]])
+def test_a_cancelled_grid_stays_cancelled_though_slurm_is_silent_and_then_forgets(
+    slurm, submit, run_job, wrappers, monkeypatch, signals
+):
+    submit(ONE_RUN)
+    monkeypatch.setattr(working.JobWork, "_execute", lambda *_: [signal.raise_signal(each) for each in signals])
+    wrappers.wrap("squeue", then=TIMED_OUT)
+    run_job("runs")
+    forget_ended_jobs(wrappers)
+    (job, name) = slurm.queue("runs", "%i %j")[0].split()
+    Path(f"results/logs/{name}-{job}.log").touch()
+    slurm.run("scancel", job)
+    assert "it was cancelled or preempted" in succeed("status")
+    assert run_job("tables").returncode == 1 and not slurm.queue("runs")
+
+
+def test_cancelling_an_array_outweighs_a_task_of_it_that_had_died(slurm, submit, run_job):
+    submit(ONE_RUN + "seed = [0, 1]", site=CLOSED + "max_parallel = 2")
+    (record,) = (record for record in submitted(Path("results")) if record.stage == "runs")
+    record.update_note(slurm.queue("runs")[0], ending=None)
+    slurm.run("scancel", "--name", record.name)
+    assert run_job("tables").returncode == 1 and not slurm.queue("runs")
+
+
+def test_a_cancelled_grid_does_not_come_back_for_another_grids_dead_job(slurm, submit, run_job, wrappers):
+    submit(ONE_RUN)
+    submitted(Path("results"))[0].update_note(slurm.queue("runs")[0], ending=None)
+    submit(ONE_RUN + "seed = 5")
+    slurm.run("scancel", *slurm.queue("runs"))
+    forget_ended_jobs(wrappers)
+    assert run_job("tables").returncode == 1 and not slurm.queue("runs")
+
+
+def test_a_tables_job_that_is_cancelled_as_it_submits_queues_nothing(
+    slurm, submit, run_job, wrappers, cut_off, monkeypatch
+):
+    submit(ONE_RUN)
+    cut_off()
+    forget_ended_jobs(wrappers)
+    monkeypatch.setattr(submission, "_check_site", lambda request: signal.raise_signal(signal.SIGTERM))
+    assert "it was cancelled, and submits no more" in run_job("tables").stderr
+    assert slurm.sizes() == [0, 0, 1]
+
+
+def test_cancel_repeats_itself_for_a_job_that_is_back_in_the_queue(slurm, submit, wrappers):
+    submit(ONE_RUN)
+    wrappers.wrap("scancel", "exit 0")
+    assert "Cancelled" in succeed("cancel") and not slurm.queue()
+    submit(ONE_RUN)
+    wrappers.wrap("scancel", then="exit 0")
+    assert "is still queued" in call("cancel").stderr
+
+
+def test_the_live_run_of_a_colleague_whose_jobs_the_site_hides_is_left_alone(slurm, submit, wrappers, monkeypatch):
+    submit(ONE_RUN)
+    job, name = slurm.queue("runs", "%i %j")[0].split()
+    with monkeypatch.context() as patch:
+        patch.setenv("SLURM_JOB_ID", job)
+        patch.setenv("SLURM_JOB_NAME", name)
+        Claim.take(Path("results/runs", states("results")[0]["id"]))
+    login = " ".join(slurm.login[2:])
+    wrappers.wrap("squeue", then=f'exec {login} {AS_ANOTHER_USER} /usr/bin/squeue "$@"')
+    assert state_set("results") == {"interrupted"}, "our own job is never hidden from us, so it is dead"
+    monkeypatch.setattr(os, "getuid", lambda: 65534)
+    assert state_set("results") == {"running"}
+
+
+def test_a_run_that_failed_once_and_was_then_interrupted_is_still_queued(submit):
+    submit(ONE_RUN)
+    folder = RunFolder(Path("results/runs", states("results")[0]["id"]))
+    claim = Claim.take(folder.path)
+    folder.update(claim, state="started", failures=1)
+    claim.release()
+    assert state_set("results") == {"queued"}

@@ -139,7 +139,7 @@ def test_requeues_without_progress_are_bounded_and_status_says_so(submit, run_jo
         patch.setattr(commands, "squeue", lambda *args: [job._replace(state="RUNNING") for job in waiting(*args)])
         assert [run_job("runs").returncode for _ in range(3)] == [1, 1, 2]
     assert len(requeued) == 2
-    assert "no progress in 3 stays" in succeed("status")
+    assert "no progress in 3 starts" in succeed("status")
 
 
 def test_a_job_that_is_no_longer_running_does_not_requeue_itself(submit, run_job, monkeypatch):
@@ -206,7 +206,8 @@ def test_a_submissions_tables_show_its_own_grid_beside_a_pilot_and_a_cancelled_g
         ended = run_job("tables")
         assert ended.returncode == 0, ended.stderr
         succeed("cancel")
-        return list(csv.DictReader(Path("results/tables/main.csv").read_text().splitlines()))
+        rows = csv.DictReader(Path("results/tables/main.csv").read_text().splitlines())
+        return [row | {"notes": None} for row in rows]  # they count the folder's other runs
 
     pilot = tables_of(ONE_RUN, "--set", "rounds=2")
     submit('defense = "median"\ninit = "random"')
