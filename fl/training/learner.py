@@ -36,6 +36,10 @@ class Learner:
     def kernels(self) -> str:
         return self.placed.feed.kernels
 
+    def use_less_memory(self) -> bool:
+        """Give up speed for room on the device, with the same training results. False if nothing is left to give up."""
+        return self.placed.halve_inference_batch()
+
     def train(self, start: Weights, samples: np.ndarray, recipe: Recipe, stream: Stream) -> Weights:
         """The weights after training on those samples of the training split."""
         return self.trainer.train([Training(start, samples, recipe, stream)])[0]

@@ -45,6 +45,7 @@ class PlacedNetwork:
         self._first_counts = [counter.clone() for counter in self._counters]
         dtype = torch.bfloat16 if precision == "bf16" else torch.float32
         self.feed = self.modality.feed(network, device, dtype)
+        self._most_inference: int | None = None
 
     @property
     def least_batch(self) -> int:
@@ -56,10 +57,19 @@ class PlacedNetwork:
 
     @property
     def inference_batch(self) -> int:
+        if self._most_inference:
+            return self._most_inference
         if self.feed.inference_batch:
             return self.feed.inference_batch
         numbers = _CPU_NUMBERS if self.device.type == "cpu" else _GPU_NUMBERS
         return min(max(numbers // self.network.trace.widest, _SMALLEST_INFERENCE), _LARGEST_INFERENCE)
+
+    def halve_inference_batch(self) -> bool:
+        """False if it is as small as it gets."""
+        if self.inference_batch <= _SMALLEST_INFERENCE:
+            return False
+        self._most_inference = max(_SMALLEST_INFERENCE, self.inference_batch // 2)
+        return True
 
     def load(self, weights: Weights) -> None:
         """Nothing of the weights that were there before remains."""
