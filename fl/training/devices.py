@@ -3,12 +3,15 @@
 import ctypes
 import os
 import platform
+import warnings
 from pathlib import Path
 
 import torch
 from threadpoolctl import threadpool_limits
 
 from fl.errors import InputError, canonical
+from fl.training.builds import advice_for_driver
+from fl.training.faults import gist
 
 KERNELS_VARIABLE = "FEDMAST_KERNELS"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -24,17 +27,24 @@ def prepare(device: str) -> torch.device:
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 512 << 20)
     if device == "cuda":
-        require_cuda()
+        problem = why_no_cuda()
+        if problem:
+            raise InputError(problem)
         torch.backends.cudnn.allow_tf32 = False
     return torch.device(device)
 
 
-def require_cuda() -> None:
-    if not torch.cuda.is_available():
-        raise InputError(
-            f"a GPU is allocated or asked for, but torch {torch.__version__} cannot use one here; "
-            "fix the driver or the torch build, or use --device cpu"
-        )
+def why_no_cuda() -> str | None:
+    """None if torch finds a driver and a GPU. It makes no context, of which a GPU may admit only one."""
+    with warnings.catch_warnings(action="ignore"):  # the reason comes as a warning here, and as an error below
+        if torch.cuda.is_available():
+            return None
+    reason = "it finds none"
+    try:
+        torch.cuda.init()
+    except (RuntimeError, AssertionError) as error:  # the second from a build without CUDA
+        reason = advice_for_driver(str(error)) or gist(str(error))
+    return f"torch {torch.__version__} cannot use a GPU here: {reason}"
 
 
 def processor_name() -> str:

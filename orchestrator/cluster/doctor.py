@@ -13,10 +13,9 @@ from typing import NamedTuple
 import torch
 
 from fl.data import cache
-from fl.errors import InputError
 from fl.files import cache_folder
-from fl.training.devices import require_cuda
 from grids.planning import plan
+from orchestrator.cluster.gpu_trials import try_each
 from orchestrator.cluster.jobs import LOGS, JobSpec
 from orchestrator.cluster.queue import Queue, QueuePoller, cancel_all
 from orchestrator.cluster.submission import SubmitRequest, submit
@@ -50,15 +49,17 @@ def _size(count: int) -> str:
     return f"{count / 2**30:.1f} GiB"
 
 
-def _gpus(count: int) -> Finding:
-    if not count:
+def _gpus() -> list[Finding]:
+    trials = try_each(resources.visible_gpus())
+    if not trials:
         built = f"torch is built for CUDA {torch.version.cuda}" if torch.version.cuda else "torch is built without CUDA"
-        return Finding("GPUs", f"none here; {built}")
-    try:
-        require_cuda()
-    except InputError as error:
-        return Finding("GPUs", str(error), good=False)
-    return Finding("GPUs", ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))))
+        return [Finding("GPUs", f"none here; {built}")]
+    findings = []
+    for entry, trial in trials.items():
+        card = f"{entry} ({trial.name}, {trial.uuid})" if trial.name else entry
+        verdict = trial.problem or "it passes the trial, forward and backward"
+        findings.append(Finding("GPU", f"{card}: {verdict}", good=trial.problem is None))
+    return findings
 
 
 def _data() -> Finding:
@@ -106,10 +107,13 @@ def examine() -> Iterator[Finding]:
         "this machine", f"{node.cpus} cores, {_size(node.memory)} of memory, {_size(store)} for Ray's objects"
     )
     yield _limits(store)
-    gpus = _gpus(node.gpus)
-    yield gpus
-    device = "cuda" if node.gpus and gpus.good else "cpu"
-    actors = resources.place_clients([node], device, resources.Workload(runs_at_once=1000), wanted=None)
+    gpus = _gpus()
+    yield from gpus
+    usable = sum(finding.good for finding in gpus) if node.gpus else 0
+    device = "cuda" if usable else "cpu"
+    actors = resources.place_clients(
+        [node._replace(gpus=usable)], device, resources.Workload(runs_at_once=1000), wanted=None
+    )
     yield Finding("client actors", f"up to {len(actors)} by default")
     yield _data()
     yield from _slurm()

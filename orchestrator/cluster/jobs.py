@@ -49,11 +49,13 @@ class JobNote:
     """What a job, or one task of an array, says of its latest start."""
 
     ending: Literal["finished", "requeued", "stopped"] | None = None
-    """`stopped` is cancelled or preempted. None while it works, and if it ran out of time or died."""
+    """`stopped` is cancelled or preempted. None while it works, and if it ran out of time, died or had no GPU."""
     error: str | None = None
     """Why it ended early."""
     starts_without_progress: int = 0
     """In a row."""
+    bad_nodes: str | None = None
+    """Its nodes, as Slurm lists them, if it ended because none of their GPUs was usable."""
     written: bool = False
     """Whether it wrote the tables."""
     runs_done: int | None = None

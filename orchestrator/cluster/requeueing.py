@@ -59,6 +59,10 @@ class JobEnd:
         """An error ends the job for good, unless it is that of a requeue."""
         self._note(error=error, ending=None if self._wants_requeue else "finished")
 
+    def note_no_gpu(self, error: str) -> None:
+        """The tables job makes up for it. A requeue could get the same GPU, as no running job can exclude a node."""
+        self._note(error=error, bad_nodes=os.environ.get("SLURM_JOB_NODELIST"))
+
     def note_signal(self, number: signal.Signals) -> None:
         """Note a cancellation in the signal's handler, since Ray may end this process before the work has stopped."""
         if number == signal.SIGUSR1:
@@ -121,7 +125,7 @@ class JobEnd:
 
 
 def cut_off(records: Sequence[JobRecord]) -> list[str]:
-    """The ids of those of these ended jobs that ran out of time or died. It is empty if any of them was cancelled.
+    """The ids of those of these ended jobs that ran out of time, died or had no GPU. Empty if any was cancelled.
 
     The notes decide. Slurm forgets a job after minutes, but until then it knows of those that could leave none.
     """

@@ -13,6 +13,7 @@ from orchestrator.cluster import requeueing
 from orchestrator.cluster.jobs import JobRecord
 from orchestrator.cluster.requeueing import JobEnd
 from orchestrator.cluster.working import JobWork
+from orchestrator.engine.errors import NoGpuError
 from orchestrator.engine.signals import Stop
 from orchestrator.store import manifest
 from slurm import commands
@@ -24,7 +25,7 @@ def run_job(record: JobRecord, log: Console, stop: Stop) -> int:
     """Returns the exit status. The job's note then says how it ended, for `status` and the tables job."""
     slurm_id = commands.this_job() or "none"
     _announce(record, slurm_id)
-    record.update_note(slurm_id, ending=None, error=None)
+    record.update_note(slurm_id, ending=None, error=None, bad_nodes=None)
     end = JobEnd(record, slurm_id, stop)
     try:
         plan = manifest.read(record.results / "manifest" / record.spec.plan)
@@ -34,6 +35,9 @@ def run_job(record: JobRecord, log: Console, stop: Stop) -> int:
         from orchestrator.cluster.tabulating import do_tables  # the other jobs need not load the analysis
 
         exit_status = do_tables(record, plan, slurm_id, stop)
+    except NoGpuError as error:
+        end.note_no_gpu(str(error))
+        raise
     except (InputError, OSError) as error:
         end.note_error(str(error))
         raise

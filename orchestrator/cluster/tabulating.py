@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from grids.run import Plan
 from orchestrator.analysis.tables import write_all
-from orchestrator.cluster import requeueing
+from orchestrator.cluster import bad_nodes, requeueing
 from orchestrator.cluster.jobs import JobRecord
 from orchestrator.cluster.submission import SubmitRequest, submit
 from orchestrator.engine.signals import Stop
@@ -47,15 +47,17 @@ def _submit_again_if_cut_off(record: JobRecord, plan: Plan, slurm_id: str, stop:
     progress = requeueing.progress(plan.shared + plan.runs, record.results)
     fruitless = spec.submissions_without_progress + 1 if progress == spec.progress_before else 0
     if fruitless >= requeueing.MOST_WITHOUT_PROGRESS:
+        advice = "see `fedmast logs`, or give it a longer time"
+        if bad_nodes.noted(awaited):
+            advice = "its jobs found no usable GPU"
         raise SlurmError(
-            f"the grid made no progress in {fruitless} submissions in a row, and is not submitted again: "
-            "see `fedmast logs`, or give it a longer time"
+            f"the grid made no progress in {fruitless} submissions in a row, and is not submitted again: {advice}"
         )
     say(f"Job {', '.join(cut_off)} ended with work left, and was not requeued. Submitting the grid again.")
     request = SubmitRequest(
         plan=plan,
         results=record.results,
-        site=site,
+        site=bad_nodes.avoiding(site, awaited),
         spec=replace(spec, after=[], progress_before=progress, submissions_without_progress=fruitless),
         report=say,
         submitted_by=slurm_id,

@@ -5,11 +5,13 @@ Nothing here loads torch, so that an actor's process can be set up before it doe
 
 import asyncio
 import copy
+import os
 import pkgutil
+import socket
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, Self, TypeVar
 
 from orchestrator.engine.errors import WorkError
 
@@ -28,6 +30,21 @@ class Ref(Generic[Value]):
     def as_argument(self) -> Value:
         """What to give a call in the value's place. The actor receives the value itself."""
         return self.handle
+
+
+class GpuSlot(NamedTuple):
+    """Where a GPU is."""
+
+    host: str
+    entry: str
+    """As in `CUDA_VISIBLE_DEVICES`."""
+
+    @classmethod
+    def of_this_process(cls) -> Self:
+        return cls(socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0])
+
+    def __str__(self) -> str:
+        return f"GPU {self.entry} on {self.host}"
 
 
 class Actor(Protocol[Service]):
@@ -54,6 +71,12 @@ class Actor(Protocol[Service]):
 
     async def restart(self) -> None:
         """Put a new process in this one's place."""
+
+    def stop(self) -> None:
+        """End its process, until `restart`."""
+
+    async def gpu_slot(self) -> GpuSlot:
+        """The GPU that it was given. Once asked, it keeps that one through restarts."""
 
 
 class ServiceHost:
@@ -97,3 +120,9 @@ class LocalActor:
 
     async def restart(self) -> None:
         pass
+
+    def stop(self) -> None:
+        pass
+
+    async def gpu_slot(self) -> GpuSlot:
+        return GpuSlot.of_this_process()

@@ -3,18 +3,18 @@
 import asyncio
 import platform
 import signal
+import socket
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple
 
 from rich.console import Console
 
-from fl.errors import InputError
 from fl.training import devices
 from orchestrator.engine import ray_cluster, resources
-from orchestrator.engine.client import ClientService
-from orchestrator.engine.errors import ActorLostError, WorkError
+from orchestrator.engine.errors import NoGpuError
 from orchestrator.engine.options import ExecutionOptions
 from orchestrator.engine.progress import Display
 from orchestrator.engine.scheduler import Scheduler
@@ -39,14 +39,32 @@ def check_device(tasks: Sequence[Task], options: ExecutionOptions) -> None:
     if options.address:
         return
     device = choose_device(options.device, [resources.this_node()])
-    if device == "cuda":
-        devices.require_cuda()
-    elif any(task.run.config["precision"] == "bf16" for task in tasks):
-        devices.require_bf16("cpu")
+    if device == "cpu":
+        if any(task.run.config["precision"] == "bf16" for task in tasks):
+            devices.require_bf16("cpu")
+    elif not _may_fall_back(options):
+        _require_driver(options)
+
+
+def _may_fall_back(options: ExecutionOptions) -> bool:
+    """To the CPU. In an allocation that would hold GPUs idle for hours, unseen."""
+    return options.device == "auto" and not resources.in_allocation()
+
+
+def _require_driver(options: ExecutionOptions) -> None:
+    """It saves starting Ray in vain. The GPUs themselves are left to the actors, since a trial takes a context."""
+    if options.address or options.peers or choose_device(options.device, [resources.this_node()]) == "cpu":
+        return
+    problem = devices.why_no_cuda()
+    if problem:
+        raise NoGpuError([f"{socket.gethostname()}: {problem}"])
 
 
 def execute(tasks: Sequence[Task], options: ExecutionOptions, console: Console, stop: Stop | None = None) -> Outcome:
-    """Raises `ConnectionError` if the Ray cluster does not form, or loses all its room. `stop` is the caller's own."""
+    """`stop` is the caller's own.
+
+    Raises `ConnectionError` if the Ray cluster does not form, or loses all its room, and `NoGpuError`.
+    """
     if not tasks:
         return Outcome({}, None)
     display = Display(tasks, console)
@@ -57,9 +75,24 @@ def execute(tasks: Sequence[Task], options: ExecutionOptions, console: Console, 
     with ExitStack() as stack:
         if stop is None:
             stop = stack.enter_context(Stop())
-        actors = stack.enter_context(started_actors(tasks, options, stop))
-        failed = asyncio.run(_work_until_stopped(tasks, actors, options, display, stop)) if actors else {}
+        try:
+            failed = _start_and_work(tasks, options, display, stop)
+        except NoGpuError as error:
+            if error.after_work or not _may_fall_back(options):
+                raise
+            display.notice("\n  ".join(["No GPU is usable, so the clients train on the CPU.", *error.problems]))
+            on_cpu = replace(options, device="cpu")
+            check_device(tasks, on_cpu)
+            failed = _start_and_work(tasks, on_cpu, display, stop)
     return Outcome(failed, stop.by)
+
+
+def _start_and_work(tasks: Sequence[Task], options: ExecutionOptions, display: Display, stop: Stop) -> dict[str, str]:
+    _require_driver(options)
+    with started_actors(tasks, options, stop, display.notice) as actors:
+        if actors is None:
+            return {}
+        return asyncio.run(_work_until_stopped(tasks, actors, options, display, stop))
 
 
 async def _work_until_stopped(
@@ -103,8 +136,9 @@ async def _schedule(
     tasks: Sequence[Task], actors: Actors, options: ExecutionOptions, display: Display, failed: dict[str, str]
 ) -> None:
     notice = asyncio.get_running_loop().call_later(SLOW_START, display.notice, "Waiting for a client actor to start.")
-    environment = await _environment(actors)
+    await actors.clients.start()
     notice.cancel()
+    environment = _environment(actors)
     with display, Watchdog(display.notice) as watchdog:
         scheduler = Scheduler(actors, options, display, watchdog, environment)
         try:
@@ -113,14 +147,13 @@ async def _schedule(
             failed.update(scheduler.failed)
 
 
-async def _environment(actors: Actors) -> dict[str, Any]:
-    """The versions and hardware that each run records."""
-    try:
-        gpu = await actors.clients[0].ask(ClientService.gpu_name)
-    except WorkError as error:
-        raise InputError(f"a client actor cannot start: {error}") from None
-    except ActorLostError:
-        gpu = "unknown" if actors.device == "cuda" else None
+def _environment(actors: Actors) -> dict[str, Any]:
+    """The versions and hardware that each run records. It counts only the actors and GPUs that are in use."""
+    clients = actors.clients
+    gpu, gpus = None, round(actors.gpus, 2)
+    if clients.on_gpus:
+        gpu = next((member.trial.name for member in clients.serving), "unknown")
+        gpus = len({member.gpu for member in clients.active})
     environment: dict[str, Any] = {}
     for package in ("fedmast", "torch", "ray", "numpy", "numba"):
         with suppress(PackageNotFoundError):  # torch's kernels serve without Numba
@@ -131,5 +164,5 @@ async def _environment(actors: Actors) -> dict[str, Any]:
         "cpu": devices.processor_name(),
         "gpu": gpu,
         "client_actors": len(actors.clients),
-        "gpus": round(actors.gpus, 2),
+        "gpus": gpus,
     }

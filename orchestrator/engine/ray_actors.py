@@ -13,7 +13,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fl.files import cache_folder
-from orchestrator.engine.actors import Ref, Returned, ServiceHost, class_name
+from orchestrator.engine.actors import GpuSlot, Ref, Returned, ServiceHost, class_name
 from orchestrator.engine.errors import ActorDiedError, ActorLostError, InputLostError, NoRoomError, WorkError
 from orchestrator.engine.resources import Placement, usable_cores
 
@@ -42,8 +42,9 @@ class _Process:
         here = ray.get_runtime_context().get_node_id()
         return next(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["NodeID"] == here)
 
-    def placed(self) -> None:
+    def placed(self) -> GpuSlot:
         """Answers as soon as the process exists, before it has loaded torch."""
+        return GpuSlot.of_this_process()
 
     def start(self) -> None:
         with suppress(WorkError):  # each call then tries again, and reports it
@@ -81,11 +82,12 @@ class RayActor:
         self._class: Any = _REMOTE_CLASSES[role].options(
             num_cpus=placement.cpus, num_gpus=placement.gpus, scheduling_strategy=strategy
         )
-        self._args = (_users_environment(), Path.cwd(), placement.core, class_name(service), *args)
+        self._environment = _users_environment()
+        self._args = (Path.cwd(), placement.core, class_name(service), *args)
         self._start()
 
     def _start(self) -> None:
-        self._handle = self._class.remote(*self._args)
+        self._handle = self._class.remote(self._environment, *self._args)
         self._call = self._handle.call.options(num_returns=2)
         self._placed = self._handle.placed.remote()
         self._started = self._handle.start.remote()
@@ -104,13 +106,22 @@ class RayActor:
             raise failure
         return Ref(result)
 
-    async def _wait_until_up(self) -> None:
+    async def gpu_slot(self) -> GpuSlot:
+        slot = await self._wait_until_placed()
+        # Ray would give its next process any free share, such as one that a retired actor has left on a bad GPU.
+        self._environment["CUDA_VISIBLE_DEVICES"] = slot.entry
+        return slot
+
+    async def _wait_until_placed(self) -> GpuSlot:
         try:
             async with asyncio.timeout(PLACEMENT_PATIENCE):
-                await self._wait(self._placed)
+                return await self._wait(self._placed)
         except TimeoutError:
             ray.kill(self._handle)
             raise NoRoomError("the Ray cluster has no room for an actor") from None
+
+    async def _wait_until_up(self) -> None:
+        await self._wait_until_placed()
         await self._wait(self._started)
         self._is_up = True
 
@@ -132,5 +143,8 @@ class RayActor:
             raise kind(f"an actor was lost ({type(error).__name__})") from None
 
     async def restart(self) -> None:
-        ray.kill(self._handle)
+        self.stop()
         self._start()
+
+    def stop(self) -> None:
+        ray.kill(self._handle)

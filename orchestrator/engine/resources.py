@@ -85,17 +85,24 @@ def usable_cores() -> list[int]:
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
-def _gpus() -> int:
+def visible_gpus() -> list[str]:
+    """This job's GPUs, as `CUDA_VISIBLE_DEVICES` would name them."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is not None:
         # The entries may be numbers, UUIDs or MIG ids. CUDA ignores the first that is none of those, and all after it.
         entries = [entry.strip() for entry in visible.split(",")]
-        return len(list(takewhile(lambda entry: entry.isdecimal() or entry.startswith(("GPU-", "MIG-")), entries)))
-    if "SLURM_JOB_ID" in os.environ:
-        return _number_in("SLURM_GPUS_ON_NODE")
-    import torch
+        return list(takewhile(lambda entry: entry.isdecimal() or entry.startswith(("GPU-", "MIG-")), entries))
+    if in_allocation():
+        count = _number_in("SLURM_GPUS_ON_NODE")
+    else:
+        import torch
 
-    return torch.cuda.device_count()
+        count = torch.cuda.device_count()
+    return [str(number) for number in range(count)]
+
+
+def in_allocation() -> bool:
+    return "SLURM_JOB_ID" in os.environ
 
 
 def _number_in(variable: str) -> int:
@@ -124,7 +131,7 @@ def this_node() -> Node:
     megabytes = _number_in("SLURM_MEM_PER_NODE") or allocated_cpus * _number_in("SLURM_MEM_PER_CPU")
     if megabytes:
         memory_limits.append(megabytes << 20)
-    return Node(min(cpu_limits), _gpus(), min(memory_limits))
+    return Node(min(cpu_limits), len(visible_gpus()), min(memory_limits))
 
 
 def memory_shortage(node: Node, runs: Sequence[Run]) -> str | None:

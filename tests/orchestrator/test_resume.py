@@ -226,6 +226,7 @@ def test_results_are_never_mixed_with_those_of_other_data(tmp_path):
 
 def test_a_gpu_that_is_allocated_but_unusable_is_an_error_unless_the_cpu_is_asked_for(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-0000,MIG-1111")
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     assert "--device cpu" in run(tmp_path, "", status=2).stderr
     assert not (tmp_path / "results").exists()

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from orchestrator.engine import pool
 from orchestrator.engine.actors import Ref
 from orchestrator.engine.errors import ActorLostError, NoRoomError
+from orchestrator.engine.roster import Roster
 from orchestrator.engine.stalls import Watchdog
 
 
@@ -36,9 +37,12 @@ class Echo:
     async def restart(self):
         self.error = NoRoomError("no room")
 
+    def stop(self):
+        pass
+
 
 async def served(doomed, count):
-    clients = pool.Pool([Echo(each) for each in doomed], Watchdog(print))
+    clients = pool.Pool(Roster([Echo(each) for each in doomed], "cpu", print), Watchdog(print))
     with mock.patch.object(pool, "context_of"):
         results = clients.submit("task", [Numbered(number) for number in range(count)], Ref(None))
     first, _ = await asyncio.wait([asyncio.create_task(clients.serve()), results], return_when=asyncio.FIRST_COMPLETED)
