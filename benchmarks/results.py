@@ -52,6 +52,7 @@ def _rounds(run: Run, rng: np.random.Generator) -> pa.Table:
         "run_id": [run.id] * count,
         "asr_floor": [None] * count,
         "kernels": ["lanes"] * count,
+        "taken_from": [None] * count,
         "round": np.arange(count),
         "policy": ["median" if flag else "mean" for flag in suspicious],
         "events": [["bisection"] if flag else [] for flag in suspicious],

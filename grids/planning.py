@@ -17,7 +17,7 @@ from fl.federation.settings import Federation
 from fl.model import Model, Network
 from fl.settings import Setup
 from fl.weights import Layout
-from grids import catalog, cost, histories
+from grids import catalog, cost, histories, lineage
 from grids.expansion import Combination, combinations
 from grids.identity import RunComponent, identify
 from grids.names import Choice
@@ -86,6 +86,11 @@ class _Planner:
 
         run_id, config, revisions = identify(federation, parts)
         self._check_named_history(defense, config, data)
+        features = logs_features(wants_features, model.layout)
+        clean_key = self._once(
+            ("clean", federation, model.part.digest, parts["defense"].digest, features),
+            lambda: lineage.clean_key(federation, model.part, parts["defense"], features),
+        )
         return Run(
             id=run_id,
             config=config,
@@ -95,8 +100,10 @@ class _Planner:
             labels={kind: choice.label for kind, choice in choices.items()},
             tables=list(tables),
             selective=defense.selective,
-            features=logs_features(wants_features, model.layout),
+            features=features,
             memory=memory_need(federation, model.footprint, attack)._asdict(),
+            stretches=lineage.stretches(clean_key, parts["attack"], federation.rounds),
+            trigger=lineage.trigger_key(parts["attack"]),
         )
 
     def _federation(self, values: dict[str, Any]) -> tuple[Federation, Description]:

@@ -41,6 +41,10 @@ class Run:
     """Whether FedMAST's features are logged, if its defense does not take them itself."""
     memory: dict[str, int] = field(default_factory=dict)
     """The fields of an `fl.federation.memory.MemoryNeed`."""
+    stretches: dict[str, int] = field(default_factory=dict)
+    """Which rounds it has in common with other runs: see `grids.lineage`."""
+    trigger: str = ""
+    """A key for the trigger with which its ASR is measured."""
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:

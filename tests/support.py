@@ -92,6 +92,16 @@ def hashes(results):
     return column(results, "rounds", "weights_hash")
 
 
+def results_of(folder):
+    """All rows as text, in which NaN equals NaN, without how long they took and which run computed them."""
+    found = {}
+    for path in folder.glob("runs/*/*.parquet"):
+        columns = pq.read_table(path).to_pydict()
+        kept = [(name, values) for name, values in columns.items() if "seconds" not in name and name != "taken_from"]
+        found[path.relative_to(folder)] = repr(sorted(kept))
+    return found
+
+
 def states(results):
     return json.loads(call("status", results, "--json").stdout)["runs"]
 

@@ -10,6 +10,7 @@ from fl.federation.context import RunContext
 from fl.federation.messages import Broadcast, ClientUpdate, EvaluationResult, Snapshot, TrainingResult
 from fl.packing import moved
 from fl.recipes import Recipe
+from fl.training.evaluation import TriggeredCounts
 from fl.training.learner import Learner
 from fl.training.trainer import Training
 
@@ -163,14 +164,37 @@ class EvaluationJob:
 
     def run(self, context: RunContext, learner: Learner, given: Snapshot) -> EvaluationResult:
         began = time.perf_counter()
-        part = slice(self.first_sample, self.first_sample + EVALUATED_AT_ONCE)
-        # For a trigger or a network that draws from torch's generator.
-        context.stream.sub("evaluation", self.round, self.first_sample).seed_torch(learner.device)
-        trigger = context.measured_trigger(moved(given.coalition, "cpu"))
+        part = _test_part(context, learner, self.round, self.first_sample)
         clean = learner.count_clean(given.model, part)
-        triggered = learner.count_triggered(given.model, part, trigger)
-        floor = learner.count_triggered(given.unattacked, part, trigger) if given.unattacked else None
+        of_trigger = TriggerJob(self.round, self.first_sample)
+        triggered = of_trigger.run(context, learner, given)
+        floor = of_trigger.run(context, learner, given._replace(model=given.unattacked)) if given.unattacked else None
         return EvaluationResult(clean=clean, triggered=triggered, floor=floor, seconds=time.perf_counter() - began)
+
+
+@dataclass(frozen=True)
+class TriggerJob:
+    """The part of an `EvaluationJob` that depends on the attack."""
+
+    round: int
+    first_sample: int
+
+    @property
+    def title(self) -> str:
+        return f"the evaluation of the trigger in round {self.round}"
+
+    def cost(self, context: RunContext) -> float:
+        return 0
+
+    def run(self, context: RunContext, learner: Learner, given: Snapshot) -> TriggeredCounts:
+        part = _test_part(context, learner, self.round, self.first_sample)
+        return learner.count_triggered(given.model, part, context.measured_trigger(moved(given.coalition, "cpu")))
+
+
+def _test_part(context: RunContext, learner: Learner, round: int, first_sample: int) -> slice:
+    """A job's part of the test split. It also seeds torch's generator, from which a trigger or a network may draw."""
+    context.stream.sub("evaluation", round, first_sample).seed_torch(learner.device)
+    return slice(first_sample, first_sample + EVALUATED_AT_ONCE)
 
 
 def training_jobs(context: RunContext, round: int, clients_per_job: int = 1) -> list[TrainingJob]:
@@ -191,6 +215,10 @@ def training_jobs(context: RunContext, round: int, clients_per_job: int = 1) -> 
 def evaluation_jobs(context: RunContext, round: int) -> list[EvaluationJob]:
     firsts = range(0, len(context.data.test.labels), EVALUATED_AT_ONCE)
     return [EvaluationJob(round, first) for first in firsts]
+
+
+def trigger_jobs(context: RunContext, round: int) -> list[TriggerJob]:
+    return [TriggerJob(round, job.first_sample) for job in evaluation_jobs(context, round)]
 
 
 def _listed(clients: Sequence[int]) -> str:

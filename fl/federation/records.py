@@ -58,13 +58,13 @@ class Measures(NamedTuple):
         samples = sum(part.clean.samples for part in parts)
         return cls(
             mta=sum(part.clean.correct for part in parts) / samples,
-            asr=_share_fooled([part.triggered for part in parts]),
-            asr_floor=_share_fooled([part.floor for part in parts if part.floor is not None]),
+            asr=share_fooled([part.triggered for part in parts]),
+            asr_floor=share_fooled([part.floor for part in parts if part.floor is not None]),
             loss=sum(part.clean.loss for part in parts) / samples,
             eval_seconds=sum(part.seconds for part in parts),
         )
 
 
-def _share_fooled(parts: Sequence[TriggeredCounts]) -> float | None:
+def share_fooled(parts: Sequence[TriggeredCounts]) -> float | None:
     samples = sum(part.samples for part in parts)
     return sum(part.fooled for part in parts) / samples if samples else None

@@ -53,6 +53,7 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Show a grid's runs, the work that they share, and their cost. Needs no data, and writes nothing."""
+    from grids.lineage import common_rounds
     from orchestrator.cluster.estimate import estimate
     from orchestrator.engine.resources import Workload
 
@@ -90,6 +91,10 @@ def plan(
         f"\nRuns: {len(planned.runs):,}. Shared between them: pretrained models {pretrained}, "
         f"frozen histories {len(planned.shared) - pretrained}."
     )
+    all_rounds = sum(run.config["rounds"] for run in planned.runs)
+    common = sum(common_rounds(planned.runs).values())
+    if common:
+        out.print(f"Rounds: {all_rounds - common:,} to compute of {all_rounds:,}, since runs have the rest in common.")
     left = f" ({_rounded(cost.hours_left)} still to do)" if cost.hours_left < 0.999 * cost.hours else ""
     out.print(f"Estimate: {_rounded(cost.hours)} {cost.unit}{left}, and {decimal(cost.bytes)} of disk. It rests on:")
     for line in cost.basis:

@@ -23,6 +23,7 @@ from fl.recipes import Recipe
 from fl.training.devices import cpu_has_bf16, prepare
 from fl.training.learner import Learner
 from grids.experiment import Experiment
+from grids.lineage import common_rounds
 from grids.run import Plan, Run
 from orchestrator.store import manifest, rows
 from orchestrator.store.folder import ROUNDS, RunFolder, shared_root
@@ -33,6 +34,8 @@ STEPS_TIMED, MOST_TIMING = 3, 3.0
 """Steps for each network, and seconds for all but the first, which may have to compile the kernels."""
 _ROW_BYTES, _RUN_BYTES = 8 * len(rows.UPDATE_COLUMNS), 24 << 10
 """An update's row; a run's JSON files and Parquet footers."""
+_MODELS_IN_A_FORK = 3
+"""The model, its last change, and FedMAST's baseline update."""
 _SOURCES = {
     "same": "measured rounds of the same data, model, attack and defense",
     "network": "measured rounds of the same data and model",
@@ -130,6 +133,16 @@ def _share_left(run: Run, results: Path) -> float:
     return min((0 if each.state == "done" else 1 - each.round / length for each in statuses), default=1)
 
 
+def _bytes_of(run: Run, model_bytes: int, forks_counted: set[tuple[str, int]]) -> int:
+    """Its model, its rows and their merged copy, and those of its forks that no run before it has."""
+    round_bytes = _ROW_BYTES * run.config["clients_per_round"]
+    total = model_bytes + _RUN_BYTES + 2 * round_bytes * run.config["rounds"]
+    for key, last_round in run.stretches.items() - forks_counted:
+        total += _MODELS_IN_A_FORK * model_bytes + _RUN_BYTES + round_bytes * last_round
+        forks_counted.add((key, last_round))
+    return total
+
+
 def estimate(plan: Plan, results: Path) -> Estimate:
     """In GPU-hours if any round was measured on a GPU, and else in core-hours."""
     started = {path.name for path in (results / "runs").glob("*")}
@@ -151,14 +164,18 @@ def estimate(plan: Plan, results: Path) -> Estimate:
 
     means = {key: fmean(values) for key, values in rates.items()}
     seconds, left, disk, sources = 0.0, 0.0, 0, Counter[str]()
+    taken, forks_counted = common_rounds(plan.runs), set[tuple[str, int]]()
     for run in plan.runs + plan.shared:
-        name = (kind := _kind(run))[0]
+        name, kind = _network(run), _kind(run)
         key = next(key for key in (("same", kind), ("network", name), ("timed", name), ("other", None)) if key in means)
-        seconds += (own := means[key] * run.cost)
-        left += own * (_share_left(run, results) if run.id in started or run.kind != "run" else 1)
+        whole = means[key] * run.cost
+        own_share = 1 - taken.get(run.id, 0) / run.config["rounds"]
+        share_left = _share_left(run, results) if run.id in started or run.kind != "run" else 1
+        seconds += whole * own_share
+        left += whole * min(own_share, share_left)
         if run.kind == "run":
             sources[key[0]] += 1
-            disk += sizes[name] + _RUN_BYTES + 2 * _ROW_BYTES * run.config["rounds"] * run.config["clients_per_round"]
+            disk += _bytes_of(run, sizes[name], forks_counted)
     basis = [f"{sources[source]:,} runs from {words}" for source, words in _SOURCES.items() if sources[source]]
     if samples:
         basis.append(f"{sum(sample.rounds for sample in samples):,} rounds read, run on {', '.join(gpus) or 'CPUs'}")

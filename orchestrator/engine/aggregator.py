@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from fl.federation.messages import Broadcast, EvaluationResult, Snapshot, TrainingResult
 from fl.federation.records import Measures
 from fl.training.devices import prepare
+from fl.training.evaluation import TriggeredCounts
 from fl.training.trainer import TrainingProgress
 from orchestrator.engine.actors import Actor, Ref
 from orchestrator.engine.checkpoints import ResumePoint
@@ -50,6 +51,12 @@ class AggregatorService:
 
     def record_evaluation(self, round: int, *parts: EvaluationResult) -> Measures:
         return self._run.record_evaluation(round, parts)
+
+    def record_other_asr(self, round: int, trigger: str, *parts: TriggeredCounts) -> None:
+        self._run.record_other_asr(round, trigger, parts)
+
+    def store_fork(self, claim: Claim) -> None:
+        self._run.store_fork(claim)
 
     def commit_if_due(self) -> None:
         self._run.commit_if_due()
@@ -113,6 +120,16 @@ class Aggregator:
     async def record_evaluation(self, round: int, parts: Sequence[Ref[EvaluationResult]]) -> Measures:
         arguments = [part.as_argument() for part in parts]
         return await self._actor.ask(AggregatorService.record_evaluation, round, *arguments)
+
+    async def record_other_asr(self, round: int, trigger: str, parts: Sequence[Ref[TriggeredCounts]]) -> None:
+        """With the trigger of a run that will take this round."""
+        arguments = [part.as_argument() for part in parts]
+        await self._actor.ask(AggregatorService.record_other_asr, round, trigger, *arguments)
+
+    async def store_fork(self, claim: Claim) -> None:
+        """Of the round that is done, once all are evaluated."""
+        with self._doing("the writing of a fork"):
+            await self._actor.ask(AggregatorService.store_fork, claim)
 
     async def commit_if_due(self) -> None:
         with self._doing("the writing of a checkpoint"):

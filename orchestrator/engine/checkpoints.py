@@ -16,8 +16,8 @@ class ResumePoint(NamedTuple):
     """The last round, or epoch of pretraining, that is done."""
     unevaluated: list[int]
     """Rounds whose models still await evaluation."""
-    notice: str | None
-    """Why a checkpoint was not used."""
+    notices: list[str]
+    """For the log: why a checkpoint was not used, or whose rounds the run has taken."""
 
 
 class Checkpoints:
@@ -25,7 +25,7 @@ class Checkpoints:
 
     def __init__(self, task: Task, claim: Claim) -> None:
         self.task, self.claim = task, claim
-        self.notice: str | None = None
+        self.notices: list[str] = []
         self._next = time.monotonic() + 1
 
     def load(self) -> State | None:
@@ -37,7 +37,7 @@ class Checkpoints:
         except FileNotFoundError:
             return None
         except DamagedFileError as error:
-            self.notice = f"{error}; starting again"
+            self.notices.append(f"{error}; starting again")
             return None
         return state
 

@@ -54,6 +54,26 @@ class Ledger:
     def add_store_seconds(self, seconds: float) -> None:
         self._rounds[-1]["store_seconds"] += seconds
 
+    def asr_by_round(self) -> dict[str, float | None]:
+        """Of the evaluated rounds."""
+        return {str(row["round"]): row["asr"] for row in self._rounds if "asr" in row}
+
+    def make_own(self, asr_by_round: dict[str, float | None]) -> None:
+        """Turn another run's rows into this one's, with its own trigger's ASR. The last round is left unevaluated."""
+        last = self._rounds[-1]
+        for measure in Measures._fields:
+            last.pop(measure, None)
+        last["eval_seconds"] = 0.0
+        for row in self._rounds:
+            computed_by = row.get("taken_from") or row["run_id"]
+            row["run_id"] = self._run_id
+            row["taken_from"] = None if computed_by == self._run_id else computed_by
+            if "asr" in row:
+                row["asr"] = asr_by_round[str(row["round"])]
+        updates = self._update_table()
+        own_ids = pa.repeat(self._run_id, len(updates))
+        self._updates = [updates.set_column(updates.column_names.index("run_id"), "run_id", own_ids)]
+
     def _update_table(self) -> pa.Table:
         table = pa.concat_tables(self._updates, promote_options="permissive").combine_chunks()
         self._updates = [table]

@@ -9,6 +9,7 @@ from fl.errors import DamagedFileError, InputError
 from grids.run import Plan, Run
 from grids.titles import titles
 from orchestrator.engine.task import Task
+from orchestrator.store.folder import CHECKPOINT
 
 
 def _done(task: Task) -> bool:
@@ -38,7 +39,7 @@ def tasks(runs: Sequence[Run], results: Path) -> list[Task]:
 
 
 def unfinished(plan: Plan, results: Path) -> list[Task]:
-    """The work that is left: what runs share, and then the runs, costliest first."""
+    """The work that is left: what runs share, then the runs that have begun, then the rest, costliest first."""
     results = results.absolute()
     if results.exists() and not results.is_dir():
         raise InputError(f"{results} is not a folder")
@@ -46,7 +47,9 @@ def unfinished(plan: Plan, results: Path) -> list[Task]:
     started = {path.name for path in (results / "runs").glob("*")}
     _check_fingerprints(task for task in own if task.id in started)
     left = [task for task in own if task.id not in started or not _done(task)]
-    left.sort(key=lambda task: -task.run.cost)
+    # One with a checkpoint must lead the runs that have its rounds in common, or else they would be done again.
+    resumable = {task for task in left if task.id in started and (task.folder.path / CHECKPOINT).exists()}
+    left.sort(key=lambda task: (task not in resumable, -task.run.cost))
     for name, size in {(task.run.config["dataset"], task.run.config["image_size"]) for task in left}:
         cache.load(name, size)  # shrinks the images now, once, rather than in every actor
     needed = {need for task in left for need in task.run.needs}

@@ -94,9 +94,15 @@ class Display:
 
     def elsewhere(self, task: Task) -> None:
         self._lines.pop(task, None)
+        self._say_once(task, f"waiting for {task.id} ({task.title}), which another job has")
+
+    def follows(self, task: Task) -> None:
+        self._say_once(task, f"{task.id} ({task.title}) waits for rounds that it has in common with another run")
+
+    def _say_once(self, task: Task, message: str) -> None:
         if task not in self._announced:
             self._announced.add(task)
-            self.notice(f"waiting for {task.id} ({task.title}), which another job has", "dim")
+            self.notice(message, "dim")
 
     def begin(self, task: Task, length: int) -> None:
         self._lines[task] = _Line(task, length)

@@ -4,12 +4,14 @@ import asyncio
 from dataclasses import dataclass
 
 from fl.federation import pretraining
-from fl.federation.jobs import evaluation_jobs, training_jobs
-from fl.federation.messages import Broadcast
+from fl.federation.jobs import evaluation_jobs, training_jobs, trigger_jobs
+from fl.federation.messages import Broadcast, Snapshot
 from orchestrator.engine.actors import Ref
 from orchestrator.engine.aggregator import Aggregator
 from orchestrator.engine.checkpoints import ResumePoint
 from orchestrator.engine.contexts import context_of
+from orchestrator.engine.errors import WorkError
+from orchestrator.engine.leading import Lead
 from orchestrator.engine.pool import Pool
 from orchestrator.engine.progress import Display
 from orchestrator.engine.task import Task
@@ -27,6 +29,7 @@ class RoundLoop:
     aggregator: Aggregator
     clients: Pool
     display: Display
+    lead: Lead
 
     async def run(self, start: ResumePoint) -> None:
         """Take the task from where the aggregator opened it to its end."""
@@ -40,17 +43,36 @@ class RoundLoop:
         await self.aggregator.finish()
 
     async def _federate(self, start: ResumePoint) -> None:
+        """Rounds, with a halt at each fork that the run has promised."""
+        for passed in [round for round in self.lead.claims if round < start.round]:
+            self.lead.release(passed)
+        done, unevaluated = start.round, start.unevaluated
+        for halt in sorted({*self.lead.claims, length(self.task)}):
+            await self._do_rounds(range(done + 1, halt + 1), unevaluated)
+            done, unevaluated = halt, []
+            if halt in self.lead.claims:
+                await self._store_fork(halt)
+
+    async def _do_rounds(self, rounds: range, unevaluated: list[int]) -> None:
+        """It returns once these rounds are done, and they and the `unevaluated` ones are evaluated."""
         context = context_of(self.task)
         broadcast = await self.aggregator.broadcast()
         async with asyncio.TaskGroup() as evaluations:
-            for round in start.unevaluated:
+            for round in unevaluated:
                 evaluations.create_task(self._evaluate(round))
-            for round in range(start.round + 1, context.federation.rounds + 1):
+            for round in rounds:
                 broadcast = await self._train_and_step(round, broadcast)
                 self.display.advance(self.task, round)
                 if context.evaluates(round):
                     # It starts once the next round's jobs are queued, and so fills the gaps that they leave.
                     evaluations.create_task(self._evaluate(round))
+
+    async def _store_fork(self, round: int) -> None:
+        try:
+            await self.aggregator.store_fork(self.lead.claims[round])
+        except WorkError as error:
+            self.display.notice(f"{self.task.title}: other runs cannot go on from its round {round}: {error}")
+        self.lead.release(round)
 
     async def _train_and_step(self, round: int, broadcast: Ref[Broadcast]) -> Ref[Broadcast]:
         """Returns the next round's broadcast."""
@@ -64,7 +86,24 @@ class RoundLoop:
     async def _evaluate(self, round: int) -> None:
         snapshot = await self.aggregator.snapshot(round)
         parts = await self.clients.submit(self.task, evaluation_jobs(context_of(self.task), round), snapshot)
+        await self._measure_for_followers(round, snapshot)
         self.display.measured(self.task, round, await self.aggregator.record_evaluation(round, parts))
+
+    async def _measure_for_followers(self, round: int, snapshot: Ref[Snapshot]) -> None:
+        """The round's ASR with their triggers. One whose trigger fails is left to do its own rounds, and fail there."""
+        jobs = trigger_jobs(context_of(self.task), round)
+        batches = {each: self.clients.submit(each, jobs, snapshot) for each in self.lead.followers_in(round)}
+        try:
+            for follower, batch in batches.items():
+                try:
+                    parts = await batch
+                except WorkError:
+                    self.lead.followers.pop(follower, None)
+                else:
+                    await self.aggregator.record_other_asr(round, follower.run.trigger, parts)
+        finally:
+            for batch in batches.values():
+                batch.cancel()
 
     async def _pretrain(self, start: ResumePoint) -> None:
         progress = await self.aggregator.progress()

@@ -6,6 +6,7 @@ import traceback
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from enum import Enum, auto
 from typing import Any
 
 from fl.errors import DamagedFileError, InputError
@@ -13,6 +14,7 @@ from orchestrator.engine import rounds
 from orchestrator.engine.actors import Actor
 from orchestrator.engine.aggregator import Aggregator, AggregatorService
 from orchestrator.engine.errors import MOST_DEATHS, ActorDiedError, ActorLostError, WorkError, crash
+from orchestrator.engine.leading import Lead, Leading
 from orchestrator.engine.options import ExecutionOptions
 from orchestrator.engine.pool import Pool
 from orchestrator.engine.progress import Display
@@ -26,6 +28,17 @@ MOST_RESTARTS = 5
 """Times that a run is taken up again, after losing an actor, without getting any further."""
 POLL = 1.0
 """Seconds between two looks at a task that another job has claimed."""
+MOST_LOOKS = 100
+"""A second, at the tasks that wait for another job's rounds."""
+
+
+class _Fate(Enum):
+    SETTLED = auto()
+    """Done or failed."""
+    ELSEWHERE = auto()
+    """Another job has it."""
+    FOLLOWS = auto()
+    """It waits for rounds that another run is computing."""
 
 
 class _Setbacks:
@@ -73,12 +86,15 @@ class Scheduler:
         """The ids that are neither done nor failed nor left to another job."""
         self._is_stopping = False
         """A cancellation alone would not do: a task group drops one that comes together with a failure."""
-        self._one_settled = asyncio.Event()
+        self._following: set[Task] = set()
+        """The waiting tasks that wait for another run's rounds."""
+        self._changed = asyncio.Event()
 
     async def run(self, tasks: Sequence[Task]) -> None:
         """Start them in this order, each once its needs are met. If cancelled, it checkpoints first."""
         self._waiting = dict.fromkeys(tasks, 0.0)
         self._unsettled = {task.id for task in tasks}
+        self._leading = Leading(tasks, on_release=self._wake_followers)
         async with asyncio.TaskGroup() as group:
             serving = group.create_task(self._clients.serve())
             try:
@@ -95,15 +111,28 @@ class Scheduler:
                 await self._wait_for_change()
                 continue
             del self._waiting[task]
-            is_settled = await self._settle(task, Aggregator(actor, task, self._watchdog))
-            # Shared work is always waited for, since our runs need it.
-            if not is_settled and (self._options.wait or task.run.kind != "run"):
-                self._waiting[task] = time.monotonic() + POLL
-                self._display.elsewhere(task)
-            else:
-                self._unsettled.remove(task.id)
-                self._one_settled.set()
+            self._following.discard(task)
+            self._note(task, await self._settle(task, Aggregator(actor, task, self._watchdog)))
             await asyncio.sleep(0)  # skipping finished tasks awaits nothing, and would starve the rest
+
+    def _note(self, task: Task, fate: _Fate) -> None:
+        is_shared = task.run.kind != "run"  # our runs need it, so it is always waited for
+        if fate is _Fate.FOLLOWS:
+            self._following.add(task)
+            self._waiting[task] = time.monotonic() + max(POLL, len(self._following) / MOST_LOOKS)
+            self._display.follows(task)
+        elif fate is _Fate.ELSEWHERE and (self._options.wait or is_shared):
+            self._waiting[task] = time.monotonic() + POLL
+            self._display.elsewhere(task)
+        else:
+            self._unsettled.remove(task.id)
+            self._changed.set()
+
+    def _wake_followers(self) -> None:
+        for task in self._following:
+            self._waiting[task] = 0.0
+        self._following.clear()
+        self._changed.set()
 
     def _next_ready(self) -> Task | None:
         now = time.monotonic()
@@ -113,32 +142,44 @@ class Scheduler:
         return None
 
     async def _wait_for_change(self) -> None:
-        self._one_settled.clear()
+        self._changed.clear()
         with suppress(TimeoutError):
             async with asyncio.timeout(POLL):
-                await self._one_settled.wait()
+                await self._changed.wait()
 
-    async def _settle(self, task: Task, aggregator: Aggregator) -> bool:
-        """Bring the task to done or failed. False if another job has it."""
+    async def _settle(self, task: Task, aggregator: Aggregator) -> _Fate:
+        """Bring the task to done or failed, unless it has to wait."""
         claim = None
         try:
             if self._skip_if_over(task):
-                return True
+                return _Fate.SETTLED
+            if self._leading.must_wait(task):
+                return _Fate.FOLLOWS
             claim = Claim.take(task.folder.path)
             if claim is None:
-                return False
-            # Another job may have finished it between that look and our claim.
-            if not self._skip_if_over(task, announce_damage=True):
-                with self._watchdog.holding(task, claim):
-                    await self._work(task, claim, aggregator)
+                return _Fate.ELSEWHERE
+            return await self._settle_claimed(task, claim, aggregator)
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a plug-in also runs here, and fails only its own run
             if claim and not claim.path.is_dir():  # another job has taken it over, and the error comes of that
-                return False
+                return _Fate.ELSEWHERE
             self._fail(task, claim, error)
+            return _Fate.SETTLED
         finally:
             if claim:
                 claim.release()
-        return True
+
+    async def _settle_claimed(self, task: Task, claim: Claim, aggregator: Aggregator) -> _Fate:
+        if self._skip_if_over(task, announce_damage=True):  # another job may have finished it just before our claim
+            return _Fate.SETTLED
+        lead = self._leading.lead(task)
+        if lead is None:
+            return _Fate.FOLLOWS
+        try:
+            with self._watchdog.holding(task, claim, lead.claims.values()):
+                await self._work(task, claim, aggregator, lead)
+        finally:
+            lead.release_all()
+        return _Fate.SETTLED
 
     def _skip_if_over(self, task: Task, announce_damage: bool = False) -> bool:
         """If it is done or given up, say so and return True."""
@@ -171,21 +212,21 @@ class Scheduler:
             except (OSError, ClaimLostError) as problem:
                 self._display.notice(f"could not record that failure in {task.folder.path}: {problem}")
 
-    async def _work(self, task: Task, claim: Claim, aggregator: Aggregator) -> None:
+    async def _work(self, task: Task, claim: Claim, aggregator: Aggregator, lead: Lead) -> None:
         task.folder.begin(claim, task.run, task.fingerprint, self._environment)
         for need in task.run.needs:
             if need in self.failed:
                 raise InputError(f"it needs {need}, which failed: {self.failed[need]}")
         self._display.begin(task, rounds.length(task))
-        await self._run_through_losses(task, claim, aggregator)
+        await self._run_through_losses(task, claim, aggregator, lead)
         self._display.end(task)
 
-    async def _run_through_losses(self, task: Task, claim: Claim, aggregator: Aggregator) -> None:
+    async def _run_through_losses(self, task: Task, claim: Claim, aggregator: Aggregator, lead: Lead) -> None:
         """After a lost actor, go on from the checkpoint, unless that keeps happening at one place."""
         setbacks = _Setbacks()
         while True:
             try:
-                return await self._run_from_checkpoint(task, claim, aggregator)
+                return await self._run_from_checkpoint(task, claim, aggregator, lead)
             except ActorLostError as error:
                 if self._is_stopping:
                     raise asyncio.CancelledError from None
@@ -193,13 +234,13 @@ class Scheduler:
                 setbacks.note(error, aggregator)
                 self._display.notice(f"{task.title}: {error}; going on from its checkpoint")
 
-    async def _run_from_checkpoint(self, task: Task, claim: Claim, aggregator: Aggregator) -> None:
+    async def _run_from_checkpoint(self, task: Task, claim: Claim, aggregator: Aggregator, lead: Lead) -> None:
         try:
             start = await aggregator.open(claim)
-            if start.notice:
-                self._display.notice(start.notice)
+            for notice in start.notices:
+                self._display.notice(notice)
             self._display.resume(task, start.round)
-            await rounds.RoundLoop(task, aggregator, self._clients, self._display).run(start)
+            await rounds.RoundLoop(task, aggregator, self._clients, self._display, lead).run(start)
         except (asyncio.CancelledError, WorkError):
             await self._checkpoint(aggregator)
             raise

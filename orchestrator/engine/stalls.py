@@ -2,10 +2,11 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import chain
 from typing import Self
 
 from orchestrator.engine.task import Task
@@ -36,6 +37,7 @@ class Watchdog:
         self._under_way: set[_Work] = set()
         self._longest: dict[Task, float] = {}
         self._claims: dict[Task, Claim] = {}
+        self._fork_claims: dict[Task, list[Claim]] = {}
         self._stalled: set[Task] = set()
 
     def __enter__(self) -> Self:
@@ -46,15 +48,15 @@ class Watchdog:
         self._ended.set()
 
     @contextmanager
-    def holding(self, task: Task, claim: Claim) -> Iterator[None]:
-        """Within the block, the claim is kept alive, and has the task's stalls noted in it for `status`."""
+    def holding(self, task: Task, claim: Claim, fork_claims: Iterable[Claim] = ()) -> Iterator[None]:
+        """Within the block, all these claims are kept alive, and `claim` has the task's stalls noted for `status`."""
         with self._lock:
-            self._claims[task] = claim
+            self._claims[task], self._fork_claims[task] = claim, list(fork_claims)
         try:
             yield
         finally:
             with self._lock:
-                del self._claims[task]
+                del self._claims[task], self._fork_claims[task]
 
     @contextmanager
     def watching(self, task: Task, title: str) -> Iterator[None]:
@@ -76,7 +78,8 @@ class Watchdog:
         with self._lock:
             oldest_first = sorted(self._under_way, key=lambda work: work.began)
             longest, claims = dict(self._longest), dict(self._claims)
-        for claim in claims.values():
+            all_claims = list(chain(claims.values(), *self._fork_claims.values()))
+        for claim in all_claims:
             claim.beat()
         stalls: dict[Task, str] = {}
         for work in oldest_first:

@@ -27,7 +27,7 @@ class StoredPretraining:
             self.epochs_done, self.progress = 0, pretraining.untrained(context, self._network)
 
     def resume_point(self) -> ResumePoint:
-        return ResumePoint(self.epochs_done, unevaluated=[], notice=self.checkpoints.notice)
+        return ResumePoint(self.epochs_done, unevaluated=[], notices=self.checkpoints.notices)
 
     def record_epoch(self, progress: TrainingProgress) -> None:
         self.epochs_done += 1

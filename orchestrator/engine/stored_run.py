@@ -1,23 +1,27 @@
-"""A run's server together with its files: it starts from its checkpoint, keeps the rows, and commits both."""
+"""A run's server together with its files: it starts from its checkpoint or a fork, keeps the rows, and commits both."""
 
 import time
 from collections.abc import Sequence
 
 from fl.defense import Recorder
+from fl.errors import DamagedFileError
 from fl.federation.messages import EvaluationResult, Snapshot, TrainingResult
-from fl.federation.records import Measures, RoundRecord
+from fl.federation.records import Measures, RoundRecord, share_fooled
 from fl.federation.server import Server, first_state
 from fl.federation.state import ServerState
 from fl.model import Network
-from fl.packing import State
+from fl.packing import State, check_storable, pack, unpack
+from fl.training.evaluation import TriggeredCounts
 from fl.weights import Weights
 from grids.histories import made_for
 from orchestrator.engine.checkpoints import Checkpoints, ResumePoint
 from orchestrator.engine.contexts import context_of, experiment_of
 from orchestrator.engine.ledger import Ledger
 from orchestrator.engine.task import Task
+from orchestrator.store import forks
 from orchestrator.store.claims import Claim
 from orchestrator.store.folder import MODEL
+from orchestrator.store.forks import Fork
 
 
 class StoredRun:
@@ -25,6 +29,8 @@ class StoredRun:
     ledger: Ledger
     unevaluated: dict[int, Snapshot]
     """By round. Evaluation runs beside later rounds' training, so a checkpoint must hold these too."""
+    other_asr: dict[str, dict[str, float | None]]
+    """By trigger and round, for the runs that will go on from this one's forks."""
 
     def __init__(self, task: Task, claim: Claim) -> None:
         self.task, self.checkpoints = task, Checkpoints(task, claim)
@@ -32,7 +38,10 @@ class StoredRun:
         network = self._context.new_network()
         self._experiment.check(network)
         saved = self.checkpoints.load()
-        if saved:
+        forked = self._furthest_fork(after_round=len(saved["ledger"]["rounds"]) - 1 if saved else 0)
+        if forked:
+            self._take_over(network, forked)
+        elif saved:
             self._resume(network, saved)
         else:
             self._begin(network)
@@ -45,19 +54,47 @@ class StoredRun:
         state = first_state(self._context, network, pretrained, self.task.needed("history"))
         self.server = Server(self._context, network, state, self._experiment.observer())
         self.ledger = Ledger(self.task.id, self._experiment.defense_logs_features)
-        self.unevaluated = {}
+        self.unevaluated, self.other_asr = {}, {}
         self._record(self.server.initial_record(), seconds=0.0)
 
     def _resume(self, network: Network, saved: State) -> None:
         self.ledger = Ledger(self.task.id, self._experiment.defense_logs_features, saved["ledger"])
         state = ServerState.restore(saved, self.ledger.last_round)
         self.server = Server(self._context, network, state, self._experiment.observer())
-        self.unevaluated = {}
+        self.unevaluated, self.other_asr = {}, saved.get("other_asr", {})
         for round, (model, coalition) in saved["unscored"].items():
             self.unevaluated[int(round)] = self.server.snapshot_of(int(round), Weights(*model), coalition)
 
+    def _furthest_fork(self, after_round: int) -> State | None:
+        trigger = self.task.run.trigger
+        for fork in forks.on_the_way(self.task.stretches, after_round):
+            path = fork.state_file()
+            if path is None or trigger not in fork.stored_triggers():
+                continue
+            try:
+                saved = unpack(path)
+            except (DamagedFileError, FileNotFoundError) as error:
+                self.checkpoints.notices.append(f"{error}; its rounds are done again")
+                fork.forget()
+                continue
+            # It may have been replaced just now, or moved by hand.
+            if trigger in saved["other_asr"] and saved["place"] == fork.place:
+                return saved
+        return None
+
+    def _take_over(self, network: Network, forked: State) -> None:
+        """Go on from a fork. Its last round is evaluated anew, since it may be the last of only one of the runs."""
+        task = self.task
+        self._resume(network, forked)
+        self.ledger.make_own(self.other_asr.pop(task.run.trigger))
+        round = self.server.state.round
+        if self._context.evaluates(round):
+            self.unevaluated[round] = self.server.snapshot()
+        task.folder.note_environments(self.checkpoints.claim, task.run, task.fingerprint, forked["environments"])
+        self.checkpoints.notices.append(f"{task.id} ({task.title}) takes rounds 0 to {round} from {forked['id']}")
+
     def resume_point(self) -> ResumePoint:
-        return ResumePoint(self.server.state.round, list(self.unevaluated), self.checkpoints.notice)
+        return ResumePoint(self.server.state.round, list(self.unevaluated), self.checkpoints.notices)
 
     def step(self, results: Sequence[TrainingResult]) -> None:
         self._is_between_rounds = False
@@ -77,6 +114,30 @@ class StoredRun:
         del self.unevaluated[round]
         return measures
 
+    def record_other_asr(self, round: int, trigger: str, parts: Sequence[TriggeredCounts]) -> None:
+        self.other_asr.setdefault(trigger, {})[str(round)] = share_fooled(parts)
+
+    def store_fork(self, claim: Claim) -> None:
+        """It serves the triggers that were measured in all the evaluated rounds before this one."""
+        evaluated = {str(round) for round in range(self.server.state.round) if self._context.evaluates(round)}
+        measured = self.other_asr | {self.task.run.trigger: self.ledger.asr_by_round()}
+        complete = {trigger: by_round for trigger, by_round in measured.items() if evaluated <= by_round.keys()}
+        fork = Fork(claim.folder)
+        origin = {"id": self.task.id, "place": fork.place, "environments": self.task.folder.environments()}
+        state = self._export() | origin | {"other_asr": complete}
+        check_storable(state, "state")
+        self.checkpoints.claim.write(fork.state_name, pack(state))
+        fork.publish(claim, self.task.id, triggers=complete)
+
+    def _export(self) -> State:
+        state = self.server.state.export()
+        state["ledger"] = self.ledger.export()
+        state["unscored"] = {
+            str(round): [list(snapshot.model), snapshot.coalition] for round, snapshot in self.unevaluated.items()
+        }
+        state["other_asr"] = self.other_asr
+        return state
+
     def commit_if_due(self) -> None:
         if self.checkpoints.due:
             self.commit()
@@ -86,11 +147,7 @@ class StoredRun:
         if not self._is_between_rounds:
             return
         began = time.monotonic()
-        state = self.server.state.export()
-        state["ledger"] = self.ledger.export()
-        state["unscored"] = {
-            str(round): [list(snapshot.model), snapshot.coalition] for round, snapshot in self.unevaluated.items()
-        }
+        state = self._export()
         # The Parquet files show only the rounds up to the first whose measures are still to come.
         last_complete = min(self.unevaluated, default=self.ledger.last_round + 1) - 1
         self.checkpoints.commit(max(last_complete, 0), state, self.ledger.files(last_complete), began)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from grids.run import Run
 from orchestrator.store.folder import RunFolder, shared_root
+from orchestrator.store.forks import stretch_folders
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,11 @@ class Task:
     @property
     def folder(self) -> RunFolder:
         return RunFolder.of(self.run, self.results, self.fingerprint)
+
+    @property
+    def stretches(self) -> dict[Path, int]:
+        """The folder for the forks of each of its stretches, with its last round there."""
+        return stretch_folders(self.run, self.results, self.fingerprint)
 
     def needed(self, kind: str) -> Path | None:
         """The folder of the shared work of that kind, if the run needs any."""

@@ -67,6 +67,10 @@ class Claim:
     path: Path
     """`FOLDER/claim/TOKEN`."""
 
+    @property
+    def folder(self) -> Path:
+        return self.path.parents[1]
+
     @classmethod
     def on(cls, folder: Path) -> "Claim | None":
         """The claim that stands on a folder, whether or not its owner lives."""
@@ -160,23 +164,23 @@ class Claim:
 
     def write(self, name: str, content: bytes) -> None:
         try:
-            write_bytes(self.path.parents[1] / name, content, staging=self.path)
+            write_bytes(self.folder / name, content, staging=self.path)
         except OSError:
             self.check()
             raise
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
-            (self.path.parents[1] / name).rename(self.path / name)
+            (self.folder / name).rename(self.path / name)
             (self.path / name).unlink()
 
     def check(self) -> None:
         if not self.path.is_dir():
-            raise ClaimLostError(f"another job has taken over {self.path.parents[1]}") from None
+            raise ClaimLostError(f"another job has taken over {self.folder}") from None
 
     def release(self) -> None:
         """End this claim, ours or another's. A later claim on the folder is not touched."""
-        ended = self.path.parents[1] / f".ended-{self.path.name}"
+        ended = self.folder / f".ended-{self.path.name}"
         with suppress(FileNotFoundError):
             self.path.rename(ended)
             shutil.rmtree(ended, ignore_errors=True)

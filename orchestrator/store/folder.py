@@ -91,15 +91,21 @@ class RunFolder:
 
     def begin(self, claim: Claim, run: Run, fingerprint: str, environment: dict[str, Any]) -> None:
         """Note that work starts or resumes, and on what."""
-        try:
-            environments = (self.config() or {}).get("environments", [])
-        except DamagedFileError:
-            environments = []
-        if environment not in environments:
-            environments.append(environment)
-        claim.write(CONFIG, versioned_json(vars(run) | {"fingerprint": fingerprint, "environments": environments}))
+        self.note_environments(claim, run, fingerprint, [environment])
         self.update(claim, state="started", cause=None, files={}, examined=False, diverged=None)
         claim.remove(TRACE)
+
+    def environments(self) -> list[dict[str, Any]]:
+        """The versions and hardware on which its rounds were computed."""
+        try:
+            return (self.config() or {}).get("environments", [])
+        except DamagedFileError:
+            return []
+
+    def note_environments(self, claim: Claim, run: Run, fingerprint: str, more: list[dict[str, Any]]) -> None:
+        environments = self.environments()
+        environments += [environment for environment in more if environment not in environments]
+        claim.write(CONFIG, versioned_json(vars(run) | {"fingerprint": fingerprint, "environments": environments}))
 
     def fail(self, claim: Claim, cause: str, trace: str | None) -> None:
         claim.make_room()

@@ -23,6 +23,7 @@ ROUND_COLUMNS = pa.schema(
         ("events", pa.list_(pa.string())),
         ("weights_hash", pa.string()),
         ("kernels", pa.string()),
+        ("taken_from", pa.string()),
         ("seconds", pa.float64()),
         *((f"{phase}_seconds", pa.float64()) for phase in PHASES),
     ]

@@ -18,7 +18,7 @@ from grids import catalog
 from orchestrator.engine.aggregator import AggregatorService
 from orchestrator.engine.stored_pretraining import StoredPretraining
 from orchestrator.engine.stored_run import StoredRun
-from tests.support import call, column, default_kernels, described, hashes, states
+from tests.support import call, column, default_kernels, described, hashes, results_of, states
 from tests.support import run_grid as run
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
@@ -51,14 +51,6 @@ attack = "a3fl"
 start = 3
 evaluate_every = 3
 """
-
-
-def results_of(folder):
-    """All but the timings, as text, in which NaN equals NaN."""
-    tables = {path.relative_to(folder): pq.read_table(path).to_pydict() for path in folder.glob("runs/*/*.parquet")}
-    return {
-        path: repr(sorted((k, v) for k, v in table.items() if "seconds" not in k)) for path, table in tables.items()
-    }
 
 
 def test_every_attack_and_defense_resumes_after_every_round_to_the_same_rows(tmp_path, monkeypatch):
