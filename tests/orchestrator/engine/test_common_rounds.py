@@ -121,7 +121,7 @@ def test_no_built_in_attack_looks_at_the_end_of_its_window():
         ("attack = 'badnets'\nstart = 3\n'trigger.target' = [0, 1]\nevaluate_every = [1, 2]", 2 * (4 + 2)),
         ("attack = 'badnets'\nrounds = [3, 5]\nevaluate_every = 2", 5),
         ("attack = 'none'\n'trigger.target' = [0, 1]", 4),
-        ("attack = 'badnets'\nstart = 3\n'attack.sybils' = [2, 3]\n[[matrix]]\nattack = 'none'", 4 + 2 + 4),
+        ("attack = 'badnets'\nstart = 3\n'attack.badnets.sybils' = [2, 3]\n[[matrix]]\nattack = 'none'", 4 + 2 + 4),
         ("attack = 'badnets'\nstart = 4\nbudget = [1, 2]\ndefense = 'multi-krum'", 4 + 4),
         ("attack = 'none'\nfeatures = false\n[[matrix]]\nattack = 'badnets'\nstart = 4", 4 + 4),
         ("attack = ['badnets', 'mine.py:StampsNoise']\nstart = 4", 4 + 1),
@@ -228,14 +228,14 @@ def test_a_followers_broken_trigger_fails_only_the_follower(tmp_path):
 
 
 def test_two_commands_with_ray_compute_the_clean_phase_once_between_them(tmp_path):
-    grid = QUICK + "[matrix]\nattack = ['none', 'badnets', 'dba', 'lga']\nrounds = 30\nstart = 29\n"
+    grid = QUICK + "[matrix]\nattack = ['none', 'badnets', 'dba', 'lga']\nrounds = 12\nstart = 11\n"
     expected = alone(tmp_path, grid)
     command = [*COMMAND, "run", tmp_path / "grid.toml", "--out", tmp_path / "results", "--client-actors", "1"]
     commands = [subprocess.Popen(command) for _ in range(2)]
     assert [each.wait(300) for each in commands] == [0, 0]
     assert results_of(tmp_path / "results") == expected
     sources = column(tmp_path / "results", "rounds", "taken_from").values()
-    assert sum(of_rounds.count(None) for of_rounds in sources) == 31 + 3 * 2
+    assert sum(of_rounds.count(None) for of_rounds in sources) == 13 + 3 * 2
 
 
 def test_plan_counts_the_rounds_in_common(tmp_path):
