@@ -216,7 +216,7 @@ def test_a_leader_that_is_interrupted_goes_on_leading(tmp_path, steps, monkeypat
         patch.setattr(StoredRun, "step", interrupted)
         run_grid(tmp_path, grid, status=128 + signal.SIGTERM)
     run_grid(tmp_path, grid, "--add", "attack=a3fl", "--set", "attack.a3fl.epochs=20")
-    assert sorted(steps) == sorted([1, 2, 3, 4] + [4] + [1, 2, 3, 4]), "the costlier A3FL is too late for its trigger to be measured"
+    assert sorted(steps) == [1, 1, 2, 2, 3, 3, 4, 4, 4], "the costlier A3FL is too late for its trigger to be measured"
 
 
 def test_a_followers_broken_trigger_fails_only_the_follower(tmp_path):
