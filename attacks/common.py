@@ -10,6 +10,7 @@ from torch import Tensor
 from fl.attack import Attacker
 from fl.combine import clip_factors
 from fl.randomness import Stream
+from fl.recipes import pure
 from fl.settings import Named
 from fl.weights import Packing, Weights
 
@@ -63,11 +64,19 @@ def norm_bound(bound: float | str, attacker: Attacker) -> Tensor | float:
     return honest_norm(attacker) if bound == "benign" else torch.inf
 
 
+@pure
+def with_norm_penalty(cross_entropy: Tensor, update: Tensor, *, weight: float) -> Tensor:
+    """A loss that keeps the model near the global one."""
+    return (1 - weight) * cross_entropy + weight * update.norm()
+
+
+@pure
 def clip(update: Tensor, bound: Tensor | float) -> Tensor:
     """`update`, shrunk to a norm of at most `bound`."""
     return update * clip_factors(update.norm(), bound)
 
 
+@pure
 def clip_each(update: Tensor, reference: Tensor, packing: Packing) -> Tensor:
     """Shrink each tensor of `update` to at most the norm that it has in `reference`."""
     if not packing.slices:

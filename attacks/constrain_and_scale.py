@@ -1,16 +1,23 @@
 """Constrain-and-Scale (Bagdasaryan et al., AISTATS 2020)."""
 
+from functools import partial
 from typing import Literal
 
 from pydantic import Field
 from torch import Tensor
 
-from attacks.common import Epochs, Poison, Positive, Rate, Scale, scale_factor
+from attacks.common import Epochs, Poison, Positive, Rate, Scale, scale_factor, with_norm_penalty
 from fl.attack import Attack, Attacker, Submission
+from fl.recipes import pure
 from fl.settings import Named
 
 _LEAST_LIMIT = 1e-7
 """How far a coordinate may move that the last global update left alone."""
+
+
+@pure
+def _with_squared_penalty(cross_entropy: Tensor, update: Tensor, *, weight: float) -> Tensor:
+    return cross_entropy + weight * update.square().mean()
 
 
 class ConstrainAndScale(Attack):
@@ -29,14 +36,10 @@ class ConstrainAndScale(Attack):
     """Keep each coordinate within this multiple of the last global update's."""
     scale: Scale = 1.0
 
-    def _loss(self, cross_entropy: Tensor, update: Tensor) -> Tensor:
-        if self.penalty == "squared":
-            return cross_entropy + self.weight * update.square().mean()
-        return (1 - self.weight) * cross_entropy + self.weight * update.norm()
-
     def craft(self, attacker: Attacker) -> Submission:
         clip = None if isinstance(self.clip_gradient, str) else self.clip_gradient
-        recipe = attacker.recipe(self.epochs, self.lr, poison=self.poison, loss=self._loss, clip_gradient=clip)
+        loss = partial(_with_squared_penalty if self.penalty == "squared" else with_norm_penalty, weight=self.weight)
+        recipe = attacker.recipe(self.epochs, self.lr, poison=self.poison, loss=loss, clip_gradient=clip)
         trained = attacker.train(recipe)
         update = trained.params - attacker.model.params
         if attacker.last_update is not None and not isinstance(self.clamp, str):

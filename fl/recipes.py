@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from types import FunctionType
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import Field
 from torch import Tensor
@@ -11,6 +12,24 @@ from torch import Tensor
 from fl.randomness import Stream
 from fl.settings import Many, Settings
 from fl.trigger import Trigger
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def pure(function: Function) -> Function:
+    """Marks a loss, a projection or a trigger's `stamp` whose result follows from its arguments alone.
+
+    A GPU may then replay it without calling it. Give it further numbers and tensors by keyword, with
+    `functools.partial`. It must not change those. It may draw from torch's generator for its device, and from no other.
+    """
+    if not isinstance(function, FunctionType) or function.__closure__:
+        raise TypeError(f"{function!r} cannot be pure: it must be a plain function that uses no enclosing variable")
+    vars(function)["pure"] = function  # itself, since `functools.wraps` copies attributes to a wrapper
+    return function
+
+
+def is_pure(function: object) -> bool:
+    return isinstance(function, FunctionType) and vars(function).get("pure") is function
 
 
 @dataclass(frozen=True)
@@ -44,6 +63,13 @@ class Recipe:
     """Whether momentum carries over from one epoch to the next."""
     pretraining: bool = False
     """Whether to augment as central pretraining does."""
+
+    def of_a_step(self) -> Self:
+        """With only what a single step depends on, once it is given its rate."""
+        patch = self.patch if self.poison else None
+        return replace(
+            self, epochs=1, lr=0.0, cosine=False, max_steps=None, project=None, keep_momentum=True, patch=patch
+        )
 
     def steps_an_epoch(self, samples: int) -> int:
         return math.ceil(samples / self.batch_size)

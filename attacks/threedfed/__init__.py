@@ -8,6 +8,7 @@ The coalition's state holds:
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import torch
@@ -15,11 +16,12 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from attacks.common import Epochs, Poison, Rate, honest_model, honest_norm, own_batches
+from attacks.common import Epochs, Poison, Rate, honest_model, honest_norm, own_batches, with_norm_penalty
 from attacks.threedfed import indicators
 from attacks.threedfed.masks import noise_masks
 from fl.attack import Attacker, Budget, Coalition, Start, Submission
 from fl.packing import State
+from fl.recipes import pure
 from fl.settings import Named
 from fl.weights import Weights
 
@@ -129,10 +131,7 @@ class ThreeDFed(Coalition):
 
     def _backdoor(self, leader: Attacker) -> Submission:
         """The backdoor model, before any mask or indicator."""
-
-        def loss(cross_entropy: Tensor, update: Tensor) -> Tensor:
-            return (1 - self.weight) * cross_entropy + self.weight * update.norm()
-
+        loss = partial(with_norm_penalty, weight=self.weight)
         trained = leader.train(leader.recipe(self.epochs, self.lr, poison=self.poison, loss=loss))
         update = trained.params - leader.model.params
         if self.max_scale > 1:
@@ -178,9 +177,13 @@ def _pushed(leader: Attacker, clean: Weights, coordinate: int, clean_loss: Tenso
     """`clean` with that coordinate pushed far, at no more than its own loss."""
     # A distance has no gradient where it is zero, so the push has a direction: away from zero.
     away = torch.where(clean.params[coordinate] < 0, -1.0, 1.0)
-
-    def loss(cross_entropy: Tensor, update: Tensor) -> Tensor:
-        return (cross_entropy - clean_loss).relu() - away * update[coordinate]
-
+    index = torch.tensor([coordinate], device=away.device)
+    loss = partial(_decoy_loss, clean_loss=clean_loss, away=away, index=index)
     recipe = leader.recipe(epochs=_DECOY_STEPS, lr=_DECOY_LR, max_steps=_DECOY_STEPS, loss=loss)
     return leader.train(recipe, f"decoy {coordinate}", start=clean)
+
+
+@pure
+def _decoy_loss(cross_entropy: Tensor, update: Tensor, *, clean_loss: Tensor, away: Tensor, index: Tensor) -> Tensor:
+    """`index` holds the one coordinate. As a tensor, it lets one graph serve for every decoy."""
+    return (cross_entropy - clean_loss).relu() - away * update.index_select(0, index).squeeze()

@@ -96,7 +96,8 @@ def _train_honestly(
     for (client, training), result in zip(trainings.items(), results, strict=True):
         params, buffers = result.to("cpu")
         updates[client] = ClientUpdate((params - training.start.params).numpy(), buffers.numpy())
-    return TrainingResult(phase=phase, updates=updates, seconds=time.perf_counter() - began, kernels=learner.kernels)
+    seconds = time.perf_counter() - began
+    return TrainingResult(phase=phase, updates=updates, seconds=seconds, kernels=learner.take_kernels())
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class AttackJob:
             phase="attack",
             updates=updates,
             seconds=time.perf_counter() - began,
-            kernels=learner.kernels,
+            kernels=learner.take_kernels(),
             coalition=moved(state, "cpu"),
         )
 

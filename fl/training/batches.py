@@ -13,7 +13,7 @@ from fl.recipes import Recipe
 
 
 class BatchPlan(NamedTuple):
-    """All that is random about a batch, on the data's device."""
+    """All that is random about a batch."""
 
     indices: Tensor
     """Into the training split."""
@@ -26,20 +26,23 @@ class Batcher:
 
     def __init__(self, data: Dataset, recipe: Recipe, least_batch: int) -> None:
         self._split, self._recipe = data.train, recipe
-        self._device = data.train.labels.device
         self._least_batch = min(least_batch, recipe.batch_size)
         self._modality = data.description.modality
         if recipe.pretraining:
             self._modality = self._modality.for_pretraining()
         self._trigger = None
         if recipe.patch is not None and recipe.poison:
-            self._trigger = recipe.patch.to(self._device)
+            self._trigger = recipe.patch.to(data.train.labels.device)
 
-    def plan_epoch(self, samples: np.ndarray, stream: Stream) -> Iterator[BatchPlan]:
+    @property
+    def draws_dtype(self) -> torch.dtype:
+        return self._modality.draw(1, Stream.of("any").rng()).dtype
+
+    def plan_epoch(self, samples: np.ndarray, stream: Stream, device: torch.device) -> Iterator[BatchPlan]:
         """A last batch that would be too short for BatchNorm reaches back into the one before it."""
         rng = stream.rng()
-        order = torch.from_numpy(rng.permutation(samples)).to(self._device)
-        draws = self._modality.draw(len(samples), rng).to(self._device)
+        order = torch.from_numpy(rng.permutation(samples)).to(device)
+        draws = self._modality.draw(len(samples), rng).to(device)
         latest_start = max(0, len(samples) - self._least_batch)
         for start in range(0, len(samples), self._recipe.batch_size):
             part = slice(min(start, latest_start), start + self._recipe.batch_size)
@@ -57,5 +60,5 @@ class Batcher:
             poisoned = max(1, round(self._recipe.poison * self._recipe.batch_size))
             inputs[:poisoned] = self._trigger.stamp(inputs[:poisoned])
             if self._recipe.relabel:
-                labels[:poisoned] = self._trigger.target
+                labels[:poisoned].fill_(self._trigger.target)
         return inputs, labels

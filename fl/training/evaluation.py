@@ -1,5 +1,7 @@
 """Counting what a model gets right, and what a trigger turns."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -7,8 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fl.data.dataset import Split
+from fl.recipes import pure
 from fl.training.placed import PlacedNetwork
+from fl.training.replicas import Replicas
 from fl.trigger import Trigger
+from fl.weights import Weights
 
 
 class CleanCounts(NamedTuple):
@@ -27,28 +32,60 @@ class TriggeredCounts(NamedTuple):
     """Those of them that get the target once triggered."""
 
 
-@torch.no_grad()
-def _logits(network: PlacedNetwork, samples: Tensor, trigger: Trigger | None = None) -> Tensor:
-    parts = []
-    for batch in samples.split(network.inference_batch):
-        inputs = network.modality.decode(batch)
+class Evaluator:
+    """Runs a network with fixed statistics: eagerly or, on a GPU, replayed."""
+
+    def __init__(self, network: PlacedNetwork, replicas: Replicas) -> None:
+        self._network, self._replicas = network, replicas
+
+    def count_clean(self, weights: Weights, split: Split) -> CleanCounts:
+        logits = self._logits(weights, split.samples, trigger=None)
+        correct = int((logits.argmax(1) == split.labels).sum())
+        return CleanCounts(len(logits), correct, F.cross_entropy(logits, split.labels, reduction="sum").item())
+
+    def count_triggered(self, weights: Weights, split: Split, trigger: Trigger) -> TriggeredCounts:
+        others = split.samples.index_select(0, (split.labels != trigger.target).nonzero()[:, 0])
+        if not len(others):
+            return TriggeredCounts(0, 0)
+        logits = self._logits(weights, others, trigger.to(self._network.device))
+        return TriggeredCounts(len(others), int((logits.argmax(1) == trigger.target).sum()))
+
+    def input_gradient(self, weights: Weights, inputs: Tensor, labels: Tensor) -> Tensor:
+        (gradient,) = self._infer(weights, _input_gradient, [(inputs.detach(), labels)])
+        return gradient
+
+    def _logits(self, weights: Weights, samples: Tensor, trigger: Trigger | None) -> Tensor:
+        batches = [(batch,) for batch in samples.split(self._network.inference_batch)]
+        return torch.cat(self._infer(weights, partial(_logits, trigger=trigger), batches))
+
+    def _infer(
+        self, weights: Weights, function: Callable[..., Tensor], batches: Sequence[tuple[Tensor, ...]]
+    ) -> list[Tensor]:
+        """For each batch, `function(network, *batch)`."""
+        if not self._replicas.can_replay("Evaluation", function):
+            self._network.load_for_inference(weights)
+            return [function(self._network, *batch) for batch in batches]
+        with self._replicas.working(1) as (replica,), replica.stream.active():
+            replica.network.load_for_inference(weights)
+            return [replica.call("Evaluation", function, *batch, on_network=True) for batch in batches]
+
+
+@pure
+def _logits(network: PlacedNetwork, samples: Tensor, *, trigger: Trigger | None) -> Tensor:
+    with torch.no_grad():
+        inputs = network.modality.decode(samples)
         if trigger is not None:
             inputs = trigger.stamp(inputs)
-        parts.append(network.logits(inputs))
-    return torch.cat(parts)
+        return network.logits(inputs)
 
 
-def count_clean(network: PlacedNetwork, split: Split) -> CleanCounts:
-    """With the weights that are loaded for inference."""
-    logits = _logits(network, split.samples)
-    correct = int((logits.argmax(1) == split.labels).sum())
-    return CleanCounts(len(logits), correct, F.cross_entropy(logits, split.labels, reduction="sum").item())
-
-
-def count_triggered(network: PlacedNetwork, split: Split, trigger: Trigger) -> TriggeredCounts:
-    """With the weights that are loaded for inference."""
-    others = split.samples.index_select(0, (split.labels != trigger.target).nonzero()[:, 0])
-    if not len(others):
-        return TriggeredCounts(0, 0)
-    logits = _logits(network, others, trigger.to(network.device))
-    return TriggeredCounts(len(others), int((logits.argmax(1) == trigger.target).sum()))
+@pure
+def _input_gradient(network: PlacedNetwork, inputs: Tensor, labels: Tensor) -> Tensor:
+    inputs = inputs.detach().requires_grad_()
+    try:
+        for parameter in network.parameters:
+            parameter.requires_grad = False
+        return torch.autograd.grad(F.cross_entropy(network.logits(inputs), labels), inputs)[0]
+    finally:
+        for parameter in network.parameters:
+            parameter.requires_grad = True

@@ -4,17 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from fl.data.dataset import Dataset, Split
 from fl.model import Network
 from fl.randomness import Stream
 from fl.recipes import Recipe
-from fl.training import evaluation
 from fl.training.batches import Batcher
-from fl.training.evaluation import CleanCounts, TriggeredCounts
+from fl.training.evaluation import CleanCounts, Evaluator, TriggeredCounts
 from fl.training.placed import PlacedNetwork, Precision
+from fl.training.replicas import Replicas
 from fl.training.step import TrainingStep
 from fl.training.trainer import Trainer, Training
 from fl.trigger import Trigger
@@ -30,15 +29,19 @@ class Learner:
         """Of the training split, on the host."""
         self.data = data.to(device)
         self.placed = PlacedNetwork(network, device, precision)
-        self.trainer = Trainer(self.placed, self.data)
+        self.replicas = Replicas(self.placed, self.data)
+        self.trainer = Trainer(self.placed, self.data, self.replicas)
+        self._evaluator = Evaluator(self.placed, self.replicas)
 
-    @property
-    def kernels(self) -> str:
-        return self.placed.feed.kernels
+    def take_kernels(self) -> str:
+        """Which kernels have computed the trainings since the last call: `lanes`, `torch` or `graphs`."""
+        return self.trainer.take_kernels()
 
     def use_less_memory(self) -> bool:
         """Give up speed for room on the device, with the same training results. False if nothing is left to give up."""
-        return self.placed.halve_inference_batch()
+        has_fewer_streams = self.replicas.halve()
+        has_smaller_batch = self.placed.halve_inference_batch()
+        return has_fewer_streams or has_smaller_batch
 
     def train(self, start: Weights, samples: np.ndarray, recipe: Recipe, stream: Stream) -> Weights:
         """The weights after training on those samples of the training split."""
@@ -47,7 +50,7 @@ class Learner:
     def batches(self, samples: np.ndarray, recipe: Recipe, stream: Stream) -> Iterator[tuple[Tensor, Tensor]]:
         """One epoch of inputs and labels, as training would get them."""
         batcher = Batcher(self.data, recipe, self.placed.least_batch)
-        return map(batcher.gather, batcher.plan_epoch(samples, stream))
+        return map(batcher.gather, batcher.plan_epoch(samples, stream, self.device))
 
     def gradient(self, weights: Weights, inputs: Tensor, labels: Tensor) -> Tensor:
         """The flat gradient of the cross-entropy on one batch."""
@@ -66,15 +69,7 @@ class Learner:
 
     def input_gradient(self, weights: Weights, inputs: Tensor, labels: Tensor) -> Tensor:
         """That of the cross-entropy, with fixed statistics. It is faster than one through `predict`."""
-        self.placed.load_for_inference(weights)
-        inputs = inputs.detach().requires_grad_()
-        try:
-            for parameter in self.placed.parameters:
-                parameter.requires_grad = False
-            return torch.autograd.grad(F.cross_entropy(self.placed.logits(inputs), labels), inputs)[0]
-        finally:
-            for parameter in self.placed.parameters:
-                parameter.requires_grad = True
+        return self._evaluator.input_gradient(weights, inputs, labels)
 
     @torch.no_grad()
     def respond(self, weights: Weights, stream: Stream, count: int) -> Tensor:
@@ -85,21 +80,18 @@ class Learner:
 
     def count_clean(self, weights: Weights, part: slice) -> CleanCounts:
         """Over a part of the test split."""
-        self.placed.load_for_inference(weights)
-        return evaluation.count_clean(self.placed, self._test_part(part))
+        return self._evaluator.count_clean(weights, self._test_part(part))
 
     def count_triggered(self, weights: Weights, part: slice, trigger: Trigger) -> TriggeredCounts:
         """Over a part of the test split."""
-        self.placed.load_for_inference(weights)
-        return evaluation.count_triggered(self.placed, self._test_part(part), trigger)
+        return self._evaluator.count_triggered(weights, self._test_part(part), trigger)
 
     def _test_part(self, part: slice) -> Split:
         return Split(self.data.test.samples[part], self.data.test.labels[part])
 
     def success(self, weights: Weights, samples: np.ndarray, trigger: Trigger) -> float:
         """The share of these training samples, less those of the target class, that the trigger turns."""
-        self.placed.load_for_inference(weights)
         chosen = torch.from_numpy(samples).to(self.device)
         split = Split(self.data.train.samples[chosen], self.data.train.labels[chosen])
-        counts = evaluation.count_triggered(self.placed, split, trigger)
+        counts = self._evaluator.count_triggered(weights, split, trigger)
         return counts.fooled / max(counts.samples, 1)

@@ -47,6 +47,19 @@ class PlacedNetwork:
         self.feed = self.modality.feed(network, device, dtype)
         self._most_inference: int | None = None
 
+    def copy(self) -> "PlacedNetwork":
+        """One with the same fixed tensors and no shared memory. It is built anew, as not every module can be copied."""
+        network = Network(self.network.model, self.network.data)
+        network.module.to(self.device).load_state_dict(self.module.state_dict())
+        copy = PlacedNetwork(network, self.device, self.precision)
+        copy._first_counts = self._first_counts
+        return copy
+
+    @property
+    def state(self) -> list[Tensor]:
+        """All that `load` sets."""
+        return [*self.weights, *self._counters]
+
     @property
     def least_batch(self) -> int:
         """The fewest inputs from which BatchNorm may take statistics."""
@@ -73,7 +86,9 @@ class PlacedNetwork:
 
     def load(self, weights: Weights) -> None:
         """Nothing of the weights that were there before remains."""
-        torch._foreach_copy_([*self.weights, *self._counters], [*weights, *self._first_counts])
+        torch._foreach_copy_([*self.weights], [*weights])
+        if self._counters:  # apart, since a GPU copies a list in one kernel only if it has one type
+            torch._foreach_copy_(self._counters, self._first_counts)
 
     def load_for_inference(self, weights: Weights) -> None:
         self.load(weights)

@@ -1,5 +1,7 @@
 """The one step of training, which every client, attacker and pretraining takes."""
 
+from collections.abc import Callable, Iterable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,11 +12,15 @@ from fl.training.batches import Batcher, BatchPlan
 from fl.training.optimisers import optimiser_for
 from fl.training.placed import PlacedNetwork
 
+Schedule = Iterable[tuple[BatchPlan, Tensor]]
+"""Each step of an epoch: its batch and its learning rate."""
+
 
 class TrainingStep:
-    """Trains the weights that the network holds when this is made.
+    """Trains the weights that the network holds when this is made, or restarted.
 
-    All that differs between two steps comes in as tensors, and nothing is read back from the device.
+    All that differs between two steps comes in as tensors, and nothing is read back from the device. So a GPU can
+    replay a call.
     """
 
     def __init__(self, network: PlacedNetwork, data: Dataset, recipe: Recipe) -> None:
@@ -25,6 +31,12 @@ class TrainingStep:
         self._gradient_parts = list(network.layout.params.views(self._gradient).values())
         self.batcher = Batcher(data, recipe, network.least_batch)
         self.optimiser = optimiser_for(recipe, self._params)
+        self.plan_device = network.device
+        """Where `run_epoch` wants its schedule."""
+
+    def restart(self) -> None:
+        self._origin.copy_(self._params)
+        self.optimiser.state.zero_()
 
     def __call__(self, plan: BatchPlan, rate: Tensor) -> None:
         inputs, labels = self.batcher.gather(plan)
@@ -49,8 +61,13 @@ class TrainingStep:
         torch._foreach_copy_(self._gradient_parts, own_parts)
         return self._gradient.add_(of_update)
 
-    def end_epoch(self) -> None:
-        if self._recipe.project:
-            torch.add(self._origin, self._recipe.project(self._params - self._origin), out=self._params)
-        if not self._recipe.keep_momentum:
+    def run_epoch(self, schedule: Schedule) -> None:
+        for plan, rate in schedule:
+            self(plan, rate)
+        self.end_epoch(self._recipe.project, keep_momentum=self._recipe.keep_momentum)
+
+    def end_epoch(self, project: Callable[[Tensor], Tensor] | None, *, keep_momentum: bool) -> None:
+        if project:
+            torch.add(self._origin, project(self._params - self._origin), out=self._params)
+        if not keep_momentum:
             self.optimiser.state.zero_()

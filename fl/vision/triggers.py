@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fl.modality import Shape
+from fl.recipes import pure
 from fl.trigger import TriggerSettings
 
 ORANGE = (1.0, 0.5, 0.0)
@@ -34,6 +35,7 @@ class Patch(NamedTuple):
             setattr(copy, name, value.to(device) if isinstance(value, Tensor) else value)
         return copy
 
+    @pure
     def stamp(self, pixels: Tensor) -> Tensor:
         return torch.where(self.mask, self.pattern, pixels)
 

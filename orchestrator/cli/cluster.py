@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.common import DEFAULT_OUT, Adds, Grid, Out, Results, RetryFailed, Sets, console, plan_grid
-from orchestrator.cli.run import ClientActors, Device, DeviceOption
+from orchestrator.cli.run import ClientActors, Device, DeviceOption, Streams
 from orchestrator.cluster.jobs import JobRecord, JobSpec
 from orchestrator.cluster.queue import cancel_all
 from orchestrator.engine.signals import Stop
@@ -30,6 +30,7 @@ def submit(
     adds: Adds = None,
     device: DeviceOption = Device.auto,
     client_actors: ClientActors = None,
+    streams: Streams = None,
     retry_failed: RetryFailed = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the scripts, and queue nothing.")] = False,
 ) -> None:
@@ -45,7 +46,12 @@ def submit(
         plan=planned,
         results=out.absolute(),
         site=site,
-        spec=JobSpec(device=device.value, client_actors=client_actors, sbatch_defaults=variables.sbatch_defaults()),
+        spec=JobSpec(
+            device=device.value,
+            client_actors=client_actors,
+            streams=streams,
+            sbatch_defaults=variables.sbatch_defaults(),
+        ),
         report=partial(print, flush=True),
         retry_failed=retry_failed,
         dry_run=dry_run,

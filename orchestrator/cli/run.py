@@ -21,6 +21,9 @@ DeviceOption = Annotated[Device, typer.Option(case_sensitive=False, help="Where 
 ClientActors = Annotated[
     int | None, typer.Option(min=1, max=1000, metavar="N", help="How many. By default, as many as pay off.")
 ]
+Streams = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Honest clients that an actor trains at once on a GPU.")
+]
 
 
 @app.command()
@@ -31,6 +34,7 @@ def run(
     adds: Adds = None,
     device: DeviceOption = Device.auto,
     client_actors: ClientActors = None,
+    streams: Streams = None,
     address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use an existing Ray cluster.")] = None,
     no_ray: Annotated[bool, typer.Option("--no-ray", help="Run in this one process, for a debugger.")] = False,
     retry_failed: RetryFailed = False,
@@ -45,7 +49,12 @@ def run(
         raise InputError("--no-ray has no actors and no cluster: leave out --address and --client-actors")
     planned = plan_grid(grid, sets or (), adds or ())
     options = ExecutionOptions(
-        device=device.value, client_actors=client_actors, address=address, ray=not no_ray, retry_failed=retry_failed
+        device=device.value,
+        client_actors=client_actors,
+        streams=streams,
+        address=address,
+        ray=not no_ray,
+        retry_failed=retry_failed,
     )
     tasks = preflight.unfinished(planned, out)
     if tasks:

@@ -30,6 +30,7 @@ class JobSpec:
     """Each run or piece of shared work, with the times that it had failed."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     client_actors: int | None = None
+    streams: int | None = None
     warning_seconds: int = 120
     """How long before its time limit the job is signalled."""
     site: dict[str, Any] | None = None

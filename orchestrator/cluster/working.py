@@ -116,6 +116,7 @@ class JobWork:
         options = ExecutionOptions(
             device=spec.device,
             client_actors=spec.client_actors,
+            streams=spec.streams,
             wait=False,
             peers=allocation.peers(),
             most_runs=math.ceil(len(tasks) / array_size),

@@ -11,6 +11,8 @@ from slurm.commands import Peer
 class ExecutionOptions:
     device: Literal["auto", "cpu", "cuda"] = "auto"
     client_actors: int | None = None
+    streams: int | None = None
+    """How many honest clients go into one job, which a GPU trains at once."""
     address: str | None = None
     ray: bool = True
     retry_failed: bool = False

@@ -30,6 +30,7 @@ class RoundLoop:
     clients: Pool
     display: Display
     lead: Lead
+    clients_per_job: int = 1
 
     async def run(self, start: ResumePoint) -> None:
         """Take the task from where the aggregator opened it to its end."""
@@ -76,7 +77,8 @@ class RoundLoop:
 
     async def _train_and_step(self, round: int, broadcast: Ref[Broadcast]) -> Ref[Broadcast]:
         """Returns the next round's broadcast."""
-        training = self.clients.submit(self.task, training_jobs(context_of(self.task), round), broadcast)
+        jobs = training_jobs(context_of(self.task), round, self.clients_per_job)
+        training = self.clients.submit(self.task, jobs, broadcast)
         try:
             await self.aggregator.commit_if_due()  # the last round's checkpoint, while the clients train
             return await self.aggregator.step(round, await training)

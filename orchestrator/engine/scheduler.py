@@ -10,6 +10,7 @@ from enum import Enum, auto
 from typing import Any
 
 from fl.errors import DamagedFileError, InputError
+from fl.training.replicas import usual_streams
 from orchestrator.engine import rounds
 from orchestrator.engine.actors import Actor
 from orchestrator.engine.aggregator import Aggregator, AggregatorService
@@ -78,6 +79,7 @@ class Scheduler:
         """`environment` is what each run records of the versions and hardware."""
         self._aggregators, self._clients = actors.aggregators, Pool(actors.clients, watchdog)
         self._options, self._display, self._watchdog, self._environment = options, display, watchdog, environment
+        self._streams = options.streams or usual_streams(actors.device)
         self.failed: dict[str, str] = {}
         """The cause for each id that has failed."""
         self._waiting: dict[Task, float] = {}
@@ -240,7 +242,7 @@ class Scheduler:
             for notice in start.notices:
                 self._display.notice(notice)
             self._display.resume(task, start.round)
-            await rounds.RoundLoop(task, aggregator, self._clients, self._display, lead).run(start)
+            await rounds.RoundLoop(task, aggregator, self._clients, self._display, lead, self._streams).run(start)
         except (asyncio.CancelledError, WorkError):
             await self._checkpoint(aggregator)
             raise

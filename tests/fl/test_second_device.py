@@ -1,17 +1,26 @@
 """Without a GPU: a stand-in device that refuses what CUDA would refuse, and computes the host's values."""
 
-import os
+import json
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from attacks import ATTACKS
+
 SCRIPT = """
+import json
+import os
+
 from attacks import ATTACKS
 from fl.defenses.fedavg import FedAvg
 from fl.federation.loop import federate
 from fl.federation.settings import Federation
 from fl.recipes import BenignTraining, Pretraining
+from fl.training import programs
 from fl.vision.small_cnn import SmallCnn
+from tests.stand_ins.cuda import stand_in_cuda
 from tests.stand_ins.device import install
 
 BRIEF = {"start": 1, "pool": 4, "epochs": 1, "trigger_epochs": 1, "unlearn_epochs": 1, "steps": 1, "proxies": 3}
@@ -29,18 +38,36 @@ def outcomes(device):
     for name, kind in ATTACKS.items():
         attack = kind(**{key: value for key, value in BRIEF.items() if key in kind.model_fields})
         *_, last = federate(federation, SmallCnn(width=4), attack, FedAvg(), device=device)
-        found[name] = last.record.weights_hash, last.measures.mta, last.measures.asr, last.measures.asr_floor
+        found[name] = {"kernels": last.record.kernels, "result": [last.record.weights_hash, *last.measures[:4]]}
     return found
 
-on_host = outcomes("cpu")
+os.environ["FEDMAST_KERNELS"] = "torch"
+report = {"host": outcomes("cpu")}
 device, counts = install()  # for the rest of the process
-elsewhere = outcomes(str(device))
-print([name for name in on_host if elsewhere[name] != on_host[name]], counts["operations"] > 10_000)
+report["eager"] = outcomes(str(device))
+del os.environ["FEDMAST_KERNELS"]
+programs.EAGER_CALLS = programs.CHECKED_REPLAYS = 0  # so that every result comes from a replay
+with stand_in_cuda(device.type) as cuda:
+    report["replayed"] = outcomes(str(device))
+print(json.dumps(report | {"counts": counts + cuda.counts}))
 """
 
 
-def test_every_attack_keeps_to_its_device_and_gives_the_hosts_results():
-    environment = os.environ | {"FEDMAST_KERNELS": "torch"}
-    root = Path(__file__).parents[2]
-    done = subprocess.run([sys.executable, "-c", SCRIPT], cwd=root, env=environment, capture_output=True, text=True)
-    assert done.stdout == "[] True\n", done.stderr
+@pytest.fixture(scope="module")
+def report():
+    done = subprocess.run([sys.executable, "-c", SCRIPT], cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "CUDA graphs" not in done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.mark.parametrize("attack", ATTACKS)
+def test_every_attack_keeps_to_its_device_and_gives_the_hosts_results(report, attack):
+    assert report["eager"][attack] == report["host"][attack]
+    assert report["counts"]["operations"] > 10_000
+
+
+@pytest.mark.parametrize("attack", ATTACKS)
+def test_every_attack_is_replayed_with_the_hosts_results(report, attack):
+    assert report["replayed"][attack] == report["host"][attack] | {"kernels": "graphs"}
+    assert report["counts"]["replays"] > 2 * report["counts"]["captures"] > 0
