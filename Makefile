@@ -25,10 +25,8 @@ lint: .venv/installed-dev
 test: lint
 	$(BIN)/pytest
 
-gpu: .venv/installed-dev
-	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "torch sees no CUDA device"'
-	$(BIN)/pytest -m gpu
-	$(BIN)/python -m benchmarks --device cuda
+gpu: .venv/installed
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 reference: .venv/installed
 	printf '# Reference\n\nEvery name and setting, as `fedmast list` prints them. `make reference` writes this page.\n' > docs/reference.md

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import components, memory, rounds, steps
+from benchmarks import components, host_calls, memory, rounds, steps
 from benchmarks.harness import Bench
 from fl.data import cache
 from fl.errors import InputError
@@ -17,6 +17,7 @@ from fl.vision.resnet import TinyResNet18
 PARTS: dict[str, Callable[[Bench], None]] = {
     "flower": rounds.beside_flower,
     "steps": steps.steps,
+    "calls": host_calls.host_calls,
     "widths": steps.widths,
     "fedmast": components.fedmast,
     "defenses": components.defenses,

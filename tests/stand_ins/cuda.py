@@ -125,7 +125,9 @@ class Cuda:
         return self.capturing is not None
 
     def synchronize(self, device=None):
-        assert not self.capturing
+        if self.capturing:
+            self.capturing.is_spoilt = True
+            raise RuntimeError("operation not permitted when stream is capturing")
         self.counts["synchronisations"] += 1
 
     def empty_cache(self):
