@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Annotated, Any, Self, TypeVar
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -64,12 +65,15 @@ class Recipe:
     pretraining: bool = False
     """Whether to augment as central pretraining does."""
 
+    def to(self, device: torch.device) -> Self:
+        """With its trigger on that device, or without one if it poisons nothing."""
+        if self.patch is None:
+            return self
+        return replace(self, patch=self.patch.to(device) if self.poison else None)
+
     def of_a_step(self) -> Self:
         """With only what a single step depends on, once it is given its rate."""
-        patch = self.patch if self.poison else None
-        return replace(
-            self, epochs=1, lr=0.0, cosine=False, max_steps=None, project=None, keep_momentum=True, patch=patch
-        )
+        return replace(self, epochs=1, lr=0.0, cosine=False, max_steps=None, project=None, keep_momentum=True)
 
     def steps_an_epoch(self, samples: int) -> int:
         return math.ceil(samples / self.batch_size)

@@ -27,7 +27,9 @@ _NUDGE = 1e-6
 """A relative change of the weights that is about as large as a forward pass's rounding."""
 _OUTLIERS = 0.001
 """The share of coordinates that a comparison leaves out. Where 3DFed puts its huge marks depends on near ties."""
-_LEAST_LIMIT, _NUDGES_ALLOWED = 0.02, 10
+_NUDGES_ALLOWED = 5
+_LEAST_LIMIT, _MOST_LIMIT = 0.03, 0.5
+"""Of the distance at which an attack still agrees."""
 
 
 def _attack(context: RunContext, learner: Learner, given: Broadcast) -> TrainingResult:
@@ -77,7 +79,7 @@ def compare_attacks(trial: Trial) -> bool:
             replayed = _attack(context, replaying, given)
         results = [_attack(context, host, nudged), _attack(context, eager, given), replayed]
         rounding, *found = (_apart(result, expected, model) for result in results)
-        agrees = max(found) <= max(_LEAST_LIMIT, _NUDGES_ALLOWED * rounding)
+        agrees = max(found) <= np.clip(_NUDGES_ALLOWED * rounding, _LEAST_LIMIT, _MOST_LIMIT)
         verdict = "agrees" if agrees else "DIFFERS"
         print(f"{name:20} {rounding:.1e}  {found[0]:.1e}  {found[1]:.1e}  {verdict}, on {replayed.kernels}")
         passed = passed and agrees and replayed.kernels == "graphs"

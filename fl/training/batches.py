@@ -25,14 +25,13 @@ class Batcher:
     """Makes the batches of one recipe: shuffled, augmented, then poisoned."""
 
     def __init__(self, data: Dataset, recipe: Recipe, least_batch: int) -> None:
+        """The recipe must have been moved to the data's device, by `Recipe.to`."""
         self._split, self._recipe = data.train, recipe
         self._least_batch = min(least_batch, recipe.batch_size)
         self._modality = data.description.modality
         if recipe.pretraining:
             self._modality = self._modality.for_pretraining()
-        self._trigger = None
-        if recipe.patch is not None and recipe.poison:
-            self._trigger = recipe.patch.to(data.train.labels.device)
+        self._trigger = recipe.patch
 
     @property
     def draws_dtype(self) -> torch.dtype:

@@ -49,7 +49,7 @@ class Learner:
 
     def batches(self, samples: np.ndarray, recipe: Recipe, stream: Stream) -> Iterator[tuple[Tensor, Tensor]]:
         """One epoch of inputs and labels, as training would get them."""
-        batcher = Batcher(self.data, recipe, self.placed.least_batch)
+        batcher = Batcher(self.data, recipe.to(self.device), self.placed.least_batch)
         return map(batcher.gather, batcher.plan_epoch(samples, stream, self.device))
 
     def gradient(self, weights: Weights, inputs: Tensor, labels: Tensor) -> Tensor:

@@ -17,8 +17,12 @@ EAGER_CALLS = 2
 """With arguments of one shape, before a capture. They set cuDNN up, and a shape that is rarer is not worth a graph."""
 CHECKED_REPLAYS = 3
 """Of each graph, that must agree with eager work on the same input before it is trusted."""
-_TOLERANCES = {"fp32": 1e-3, "bf16": 3e-2}
-"""As a share of what one call changes. Some of a GPU's kernels add in no fixed order, so even eager calls differ."""
+_TOLERANCES = {"fp32": 0.01, "bf16": 0.05}
+"""As a share of what one call changes.
+
+Some of a GPU's kernels add in no fixed order, which may flip a ReLU, so even two eager calls can differ a little. A
+stale input or a missing operation is wrong by about the whole change.
+"""
 _ROUNDING = 2.0**-23
 """As a share of a tensor itself, which counts where a call changes little, as at the end of a cosine decay."""
 

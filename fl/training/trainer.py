@@ -1,7 +1,7 @@
 """Whole trainings, from their steps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -67,6 +67,7 @@ class Trainer:
         self, trainings: Sequence[Training], epochs: range, optimiser_state: Tensor | None
     ) -> list[TrainingProgress]:
         """Each training goes through those of the epochs that it has."""
+        trainings = [replace(training, recipe=training.recipe.to(self._network.device)) for training in trainings]
         if self._replicas.can_replay("Training", *(training.recipe for training in trainings)):
             return self._advance_together(trainings, epochs, optimiser_state)
         return [self._advance_eagerly(training, epochs, optimiser_state) for training in trainings]

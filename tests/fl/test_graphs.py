@@ -172,6 +172,22 @@ def test_a_graph_never_serves_a_recipe_with_another_number(eager, replaying, cha
     assert found[0] != found[1] == trained(eager, training(eager, second))
 
 
+class Copying(Patch):
+    def to(self, device):
+        return self.with_pattern(self.pattern.to(device, copy=True))
+
+    @pure
+    def stamp(self, pixels):
+        return pixels.lerp(Patch.stamp(self, pixels), 0.5)
+
+
+def test_a_pure_trigger_of_a_plug_in_is_replayed_with_its_present_tensors(eager, replaying, cuda):
+    for colour in (1.0, 0.3):
+        recipe = replace(RECIPE, patch=Copying(*square(eager.data.description, colour=colour)), poison=0.5)
+        assert trained(replaying, training(eager, recipe)) == trained(eager, training(eager, recipe))
+    assert (cuda.counts["captures"], replaying.take_kernels()) == (1, "graphs")
+
+
 def late_change(part):
     """A recipe with a closure whose behaviour changes after more calls than any check makes."""
     calls = []
