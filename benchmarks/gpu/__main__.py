@@ -14,7 +14,7 @@ from benchmarks.gpu.trial import FULL, TINY, Trial
 from fl.data import cache
 from fl.data.catalog import BUILT_IN
 from fl.errors import InputError
-from fl.training.devices import processor_name, require_cuda
+from fl.training.devices import prepare, processor_name
 from orchestrator.engine.resources import usable_cores
 
 
@@ -82,7 +82,7 @@ def _run_one(args: argparse.Namespace) -> bool:
 
 def _run_all(args: argparse.Namespace, folder: Path) -> bool:
     if not args.dry_run:
-        require_cuda()
+        prepare("cuda")  # refuses a machine without a GPU, and makes no context
     trial = _trial(args, folder)
     trial.start()  # refuses bad data or weights before any stage
 

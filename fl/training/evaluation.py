@@ -32,6 +32,11 @@ class TriggeredCounts(NamedTuple):
     """Those of them that get the target once triggered."""
 
 
+def clean_counts(logits: Tensor, labels: Tensor) -> CleanCounts:
+    correct = int((logits.argmax(1) == labels).sum())
+    return CleanCounts(len(logits), correct, F.cross_entropy(logits, labels, reduction="sum").item())
+
+
 class Evaluator:
     """Runs a network with fixed statistics: eagerly or, on a GPU, replayed."""
 
@@ -39,9 +44,7 @@ class Evaluator:
         self._network, self._replicas = network, replicas
 
     def count_clean(self, weights: Weights, split: Split) -> CleanCounts:
-        logits = self._logits(weights, split.samples, trigger=None)
-        correct = int((logits.argmax(1) == split.labels).sum())
-        return CleanCounts(len(logits), correct, F.cross_entropy(logits, split.labels, reduction="sum").item())
+        return clean_counts(self._logits(weights, split.samples, trigger=None), split.labels)
 
     def count_triggered(self, weights: Weights, split: Split, trigger: Trigger) -> TriggeredCounts:
         others = split.samples.index_select(0, (split.labels != trigger.target).nonzero()[:, 0])

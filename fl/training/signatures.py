@@ -48,7 +48,7 @@ def _parts(value: Any) -> _Parts | None:
             rebuild=lambda children: partial(children[0], **dict(zip(value.keywords, children[1:], strict=True))),
         )
     if _is_pure_trigger(value):
-        return _Parts(type(value), list(value), value._make)
+        return _Parts((type(value),), list(value), value._make)
     return None
 
 
