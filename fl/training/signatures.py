@@ -48,7 +48,8 @@ def _parts(value: Any) -> _Parts | None:
             rebuild=lambda children: partial(children[0], **dict(zip(value.keywords, children[1:], strict=True))),
         )
     if _is_pure_trigger(value):
-        return _Parts((type(value),), list(value), value._make)
+        trigger_class: Hashable = value.__class__
+        return _Parts(trigger_class, list(value), value._make)
     return None
 
 
