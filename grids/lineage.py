@@ -4,7 +4,7 @@ A run is up to three *stretches*: before its attack, during it, and after it. A 
 determines its rounds, so two runs with the same key are the same until the first of them leaves the stretch.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from fl.attack import Campaign, Coalition, Threat
 from fl.federation.settings import REVISION, Federation
@@ -31,7 +31,7 @@ def stretches(clean: str, part: RunComponent, rounds: int) -> dict[str, int]:
     if last_clean_round:
         key = digest([clean, "hidden ids"]) if attack.changes_ids else clean
         found[key] = last_clean_round
-    found[digest([clean, _digest_without(part, "stop")])] = attack.stop or rounds
+    found[digest([clean, _digest_before_stop(part)])] = attack.stop or rounds
     if attack.stop:
         found[digest([clean, part.digest])] = rounds
     return found
@@ -42,23 +42,33 @@ def _first_round_of(attack: Campaign) -> int:
     return next((round for round in range(1, attack.start) if attack.turn(round) is not None), attack.start)
 
 
+def key_in(stretches: Mapping[str, int], round: int) -> str | None:
+    """That of the stretch which holds the round. None if the run ends before it."""
+    return next((key for key, last in stretches.items() if round <= last), None)
+
+
 def trigger_key(part: RunComponent) -> str:
-    """Equal for attacks whose ASR is measured with the same trigger."""
+    """Equal for attacks whose ASR is measured with the same trigger, as long as they have not begun."""
     attack = part.component
     assert isinstance(attack, Threat)
-    has_own_trigger = type(attack).patch is not Threat.patch
+    patch = type(attack).patch
     changes_trigger = isinstance(attack, Coalition) and attack.changes_trigger
-    if has_own_trigger or changes_trigger:
-        return _digest_without(part, "start", "stop")
-    return digest(identity(attack.trigger))
-
-
-def _digest_without(part: RunComponent, *names: str) -> str:
-    """Built-in attacks do not look at their window. A plug-in might, so its digest stays whole."""
-    if StoredFile.named_by(part.use):
+    if _is_plug_in(part) and (patch is not Threat.patch or changes_trigger):
         return part.digest
-    settings = {key: value for key, value in identity(part.component).items() if key not in names}
-    return digest([part.use, part.revision, settings, names])
+    return digest([patch.__qualname__, attack.trigger.model_dump(mode="json")])
+
+
+def _digest_before_stop(part: RunComponent) -> str:
+    """Built-in attacks do not look at their `stop`. A plug-in might, so its digest stays whole."""
+    if _is_plug_in(part):
+        return part.digest
+    settings = identity(part.component)
+    settings.pop("stop", None)
+    return digest([part.use, part.revision, settings, "before stop"])
+
+
+def _is_plug_in(part: RunComponent) -> bool:
+    return StoredFile.named_by(part.use) is not None
 
 
 def common_rounds(runs: Iterable[Run]) -> dict[str, int]:

@@ -16,6 +16,7 @@ from fl.errors import DamagedFileError
 from grids.run import Run
 from orchestrator.cluster.jobs import JobRecord
 from orchestrator.engine import preflight
+from orchestrator.engine.leading import Start
 from orchestrator.engine.signals import Stop
 from orchestrator.store.folder import MOST_FAILURES
 from slurm import calling, commands
@@ -34,9 +35,11 @@ def progress(work: Iterable[Run], results: Path) -> int:
     for task in preflight.tasks(list(work), results):
         with suppress(DamagedFileError):
             record = task.folder.record()
-            total += record.round + min(record.failures, MOST_FAILURES)
+            total += min(record.failures, MOST_FAILURES)
             if record.state == "done":
-                total += 1
+                total += record.round + 1
+            else:
+                total += Start.of(task).round  # a leader's rounds count for the runs that wait for them
     return total
 
 

@@ -48,11 +48,14 @@ class Checkpoints:
 
     def commit(self, round: int, state: State, files: Mapping[str, bytes], began: float) -> None:
         """`began` is when, on the monotonic clock, the caller started to prepare `state` and `files`."""
-        check_storable(state, "state")
-        self.claim.write(CHECKPOINT, pack({"id": self.task.id, "fingerprint": self.task.fingerprint, **state}))
+        self.write_state(CHECKPOINT, state)
         self._write(files)
         self.task.folder.update(self.claim, round=round)
         self._next = time.monotonic() + max(1, 100 * (time.monotonic() - began))
+
+    def write_state(self, name: str, state: State) -> None:
+        check_storable(state, "state")
+        self.claim.write(name, pack({"id": self.task.id, "fingerprint": self.task.fingerprint, **state}))
 
     def finish(self, round: int, files: Mapping[str, bytes]) -> None:
         self._write(files)

@@ -23,6 +23,12 @@ def context_of(task: Task) -> RunContext:
     return experiment.context(_data(federation.dataset, federation.image_size, task.fingerprint))
 
 
+def forget_tasks() -> None:
+    """For a process that executes again: a run may come back with other `features`, which are no part of its id."""
+    experiment_of.cache_clear()
+    context_of.cache_clear()
+
+
 @lru_cache(maxsize=4)
 def _data(name: str, size: int | None, fingerprint: str) -> Dataset:
     data = cache.load(name, size)

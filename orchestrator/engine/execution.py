@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from rich.console import Console
 
 from fl.training import devices
-from orchestrator.engine import ray_cluster, resources
+from orchestrator.engine import contexts, ray_cluster, resources
 from orchestrator.engine.errors import NoGpuError
 from orchestrator.engine.options import ExecutionOptions
 from orchestrator.engine.progress import Display
@@ -67,6 +67,7 @@ def execute(tasks: Sequence[Task], options: ExecutionOptions, console: Console, 
     """
     if not tasks:
         return Outcome({}, None)
+    contexts.forget_tasks()
     display = Display(tasks, console)
     if not options.address:
         shortage = resources.memory_shortage(resources.this_node(), [task.run for task in tasks])

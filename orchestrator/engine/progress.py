@@ -96,8 +96,8 @@ class Display:
         self._lines.pop(task, None)
         self._say_once(task, f"waiting for {task.id} ({task.title}), which another job has")
 
-    def follows(self, task: Task) -> None:
-        self._say_once(task, f"{task.id} ({task.title}) waits for rounds that it has in common with another run")
+    def follows(self, task: Task, leader_id: str) -> None:
+        self._say_once(task, f"{task.id} ({task.title}) waits for rounds that it has in common with {leader_id}")
 
     def _say_once(self, task: Task, message: str) -> None:
         if task not in self._announced:

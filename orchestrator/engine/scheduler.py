@@ -4,7 +4,7 @@ import asyncio
 import time
 import traceback
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from typing import Any
@@ -96,7 +96,7 @@ class Scheduler:
         """Start them in this order, each once its needs are met. If cancelled, it checkpoints first."""
         self._waiting = dict.fromkeys(tasks, 0.0)
         self._unsettled = {task.id for task in tasks}
-        self._leading = Leading(tasks, on_release=self._wake_followers)
+        self._leading = Leading(tasks, wake=self._wake_followers)
         async with asyncio.TaskGroup() as group:
             serving = group.create_task(self._clients.serve())
             try:
@@ -122,7 +122,6 @@ class Scheduler:
         if fate is _Fate.FOLLOWS:
             self._following.add(task)
             self._waiting[task] = time.monotonic() + max(POLL, len(self._following) / MOST_LOOKS)
-            self._display.follows(task)
         elif fate is _Fate.ELSEWHERE and (self._options.wait or is_shared):
             self._waiting[task] = time.monotonic() + POLL
             self._display.elsewhere(task)
@@ -130,10 +129,10 @@ class Scheduler:
             self._unsettled.remove(task.id)
             self._changed.set()
 
-    def _wake_followers(self) -> None:
-        for task in self._following:
+    def _wake_followers(self, tasks: Collection[Task]) -> None:
+        for task in self._following.intersection(tasks):
             self._waiting[task] = 0.0
-        self._following.clear()
+            self._following.remove(task)
         self._changed.set()
 
     def _next_ready(self) -> Task | None:
@@ -155,7 +154,9 @@ class Scheduler:
         try:
             if self._skip_if_over(task):
                 return _Fate.SETTLED
-            if self._leading.must_wait(task):
+            leader = self._leading.leader_of(task)
+            if leader:
+                self._display.follows(task, leader)
                 return _Fate.FOLLOWS
             claim = Claim.take(task.folder.path)
             if claim is None:

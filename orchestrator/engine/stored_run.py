@@ -10,17 +10,18 @@ from fl.federation.records import Measures, RoundRecord, share_fooled
 from fl.federation.server import Server, first_state
 from fl.federation.state import ServerState
 from fl.model import Network
-from fl.packing import State, check_storable, pack, unpack
+from fl.packing import State, unpack
 from fl.training.evaluation import TriggeredCounts
 from fl.weights import Weights
 from grids.histories import made_for
+from grids.lineage import key_in
 from orchestrator.engine.checkpoints import Checkpoints, ResumePoint
 from orchestrator.engine.contexts import context_of, experiment_of
 from orchestrator.engine.ledger import Ledger
 from orchestrator.engine.task import Task
 from orchestrator.store import forks
 from orchestrator.store.claims import Claim
-from orchestrator.store.folder import MODEL
+from orchestrator.store.folder import MODEL, RunFolder
 from orchestrator.store.forks import Fork
 
 
@@ -31,6 +32,8 @@ class StoredRun:
     """By round. Evaluation runs beside later rounds' training, so a checkpoint must hold these too."""
     other_asr: dict[str, dict[str, float | None]]
     """By trigger and round, for the runs that will go on from this one's forks."""
+    stretches: dict[str, int]
+    """Those under which all its rounds were computed. Empty if it has resumed with other `features`."""
 
     def __init__(self, task: Task, claim: Claim) -> None:
         self.task, self.checkpoints = task, Checkpoints(task, claim)
@@ -38,9 +41,9 @@ class StoredRun:
         network = self._context.new_network()
         self._experiment.check(network)
         saved = self.checkpoints.load()
-        forked = self._furthest_fork(after_round=len(saved["ledger"]["rounds"]) - 1 if saved else 0)
-        if forked:
-            self._take_over(network, forked)
+        others = self._furthest_of_others(after_round=_round_of(saved) if saved else 0)
+        if others:
+            self._take_over(network, others)
         elif saved:
             self._resume(network, saved)
         else:
@@ -54,7 +57,7 @@ class StoredRun:
         state = first_state(self._context, network, pretrained, self.task.needed("history"))
         self.server = Server(self._context, network, state, self._experiment.observer())
         self.ledger = Ledger(self.task.id, self._experiment.defense_logs_features)
-        self.unevaluated, self.other_asr = {}, {}
+        self.unevaluated, self.other_asr, self.stretches = {}, {}, self.task.run.stretches
         self._record(self.server.initial_record(), seconds=0.0)
 
     def _resume(self, network: Network, saved: State) -> None:
@@ -62,36 +65,47 @@ class StoredRun:
         state = ServerState.restore(saved, self.ledger.last_round)
         self.server = Server(self._context, network, state, self._experiment.observer())
         self.unevaluated, self.other_asr = {}, saved.get("other_asr", {})
+        self.stretches = self.task.run.stretches if self._has_rounds_of(saved) else {}
         for round, (model, coalition) in saved["unscored"].items():
             self.unevaluated[int(round)] = self.server.snapshot_of(int(round), Weights(*model), coalition)
 
-    def _furthest_fork(self, after_round: int) -> State | None:
-        trigger = self.task.run.trigger
-        for fork in forks.on_the_way(self.task.stretches, after_round):
-            path = fork.state_file()
-            if path is None or trigger not in fork.stored_triggers():
-                continue
+    def _has_rounds_of(self, saved: State) -> bool:
+        """Whether this run would have computed that state's rounds just so."""
+        round = _round_of(saved)
+        key = key_in(self.task.run.stretches, round)
+        is_same_stretch = key is not None and key == key_in(saved.get("stretches", {}), round)
+        return is_same_stretch and saved["fingerprint"] == self.task.fingerprint
+
+    def _furthest_of_others(self, after_round: int) -> State | None:
+        """A fork, or the checkpoint of a leader that was stopped."""
+        task = self.task
+        for source in forks.sources(task.stretches, task.run.trigger, from_round=after_round + 1):
             try:
-                saved = unpack(path)
-            except (DamagedFileError, FileNotFoundError) as error:
-                self.checkpoints.notices.append(f"{error}; its rounds are done again")
-                fork.forget()
+                saved = unpack(source.path)
+            except FileNotFoundError:  # its run has just finished
                 continue
-            # It may have been replaced just now, or moved by hand.
-            if trigger in saved["other_asr"] and saved["place"] == fork.place:
+            except DamagedFileError as error:
+                self.checkpoints.notices.append(f"{error}; its rounds are done again")
+                source.path.unlink(missing_ok=True)
+                continue
+            if self._has_rounds_of(saved) and task.run.trigger in saved["served"]:
                 return saved
         return None
 
-    def _take_over(self, network: Network, forked: State) -> None:
-        """Go on from a fork. Its last round is evaluated anew, since it may be the last of only one of the runs."""
-        task = self.task
-        self._resume(network, forked)
-        self.ledger.make_own(self.other_asr.pop(task.run.trigger))
-        round = self.server.state.round
+    def _take_over(self, network: Network, saved: State) -> None:
+        """Go on from another run's state. Its last round is evaluated anew, since only one of the two may end there."""
+        task, round = self.task, _round_of(saved)
+        self._resume(network, saved)
+        self.other_asr[saved["trigger"]] = self.ledger.asr_by_round()
+        self.ledger.make_own(self.other_asr.pop(task.run.trigger, {}))
+        self.unevaluated.pop(round, None)
         if self._context.evaluates(round):
             self.unevaluated[round] = self.server.snapshot()
-        task.folder.note_environments(self.checkpoints.claim, task.run, task.fingerprint, forked["environments"])
-        self.checkpoints.notices.append(f"{task.id} ({task.title}) takes rounds 0 to {round} from {forked['id']}")
+        earlier = RunFolder(task.folder.path.with_name(saved["id"])).environments()
+        task.folder.write_config(
+            self.checkpoints.claim, task.run, task.fingerprint, earlier + task.folder.environments()
+        )
+        self.checkpoints.notices.append(f"{task.id} ({task.title}) takes rounds 0 to {round} from {saved['id']}")
 
     def resume_point(self) -> ResumePoint:
         return ResumePoint(self.server.state.round, list(self.unevaluated), self.checkpoints.notices)
@@ -118,16 +132,17 @@ class StoredRun:
         self.other_asr.setdefault(trigger, {})[str(round)] = share_fooled(parts)
 
     def store_fork(self, claim: Claim) -> None:
-        """It serves the triggers that were measured in all the evaluated rounds before this one."""
-        evaluated = {str(round) for round in range(self.server.state.round) if self._context.evaluates(round)}
-        measured = self.other_asr | {self.task.run.trigger: self.ledger.asr_by_round()}
-        complete = {trigger: by_round for trigger, by_round in measured.items() if evaluated <= by_round.keys()}
+        if not self.stretches:
+            return
         fork = Fork(claim.folder)
-        origin = {"id": self.task.id, "place": fork.place, "environments": self.task.folder.environments()}
-        state = self._export() | origin | {"other_asr": complete}
-        check_storable(state, "state")
-        self.checkpoints.claim.write(fork.state_name, pack(state))
-        fork.publish(claim, self.task.id, triggers=complete)
+        self.checkpoints.write_state(fork.state_name, self._export())
+        fork.keep_promise(claim, self.task.id, self._served_triggers())
+
+    def _served_triggers(self) -> list[str]:
+        """Its own, and those that were measured in all the earlier rounds in which its own was."""
+        measured = self.ledger.asr_by_round().keys() - {str(self.ledger.last_round)}
+        others = [trigger for trigger, by_round in self.other_asr.items() if measured <= by_round.keys()]
+        return [self.task.run.trigger, *others]
 
     def _export(self) -> State:
         state = self.server.state.export()
@@ -135,7 +150,8 @@ class StoredRun:
         state["unscored"] = {
             str(round): [list(snapshot.model), snapshot.coalition] for round, snapshot in self.unevaluated.items()
         }
-        state["other_asr"] = self.other_asr
+        state["stretches"], state["trigger"] = self.stretches, self.task.run.trigger
+        state["other_asr"], state["served"] = self.other_asr, self._served_triggers()
         return state
 
     def commit_if_due(self) -> None:
@@ -161,3 +177,7 @@ class StoredRun:
         else:
             product = {MODEL: network.serialise(state.model)}
         self.checkpoints.finish(state.round, product | self.ledger.files(state.round))
+
+
+def _round_of(saved: State) -> int:
+    return len(saved["ledger"]["rounds"]) - 1

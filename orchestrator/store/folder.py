@@ -61,6 +61,13 @@ class RunFolder:
         except KeyError as error:
             raise DamagedFileError(f"{self.path / STATE} is damaged: it has no {error}") from None
 
+    def rounds_stored(self) -> int:
+        """0 if its record is damaged."""
+        try:
+            return self.record().round
+        except DamagedFileError:
+            return 0
+
     def verified(self) -> Record:
         """The record, or `DamagedFileError` if a finished run's file is not as it was written."""
         record = self.record()
@@ -91,7 +98,7 @@ class RunFolder:
 
     def begin(self, claim: Claim, run: Run, fingerprint: str, environment: dict[str, Any]) -> None:
         """Note that work starts or resumes, and on what."""
-        self.note_environments(claim, run, fingerprint, [environment])
+        self.write_config(claim, run, fingerprint, [*self.environments(), environment])
         self.update(claim, state="started", cause=None, files={}, examined=False, diverged=None)
         claim.remove(TRACE)
 
@@ -102,9 +109,9 @@ class RunFolder:
         except DamagedFileError:
             return []
 
-    def note_environments(self, claim: Claim, run: Run, fingerprint: str, more: list[dict[str, Any]]) -> None:
-        environments = self.environments()
-        environments += [environment for environment in more if environment not in environments]
+    def write_config(self, claim: Claim, run: Run, fingerprint: str, used: list[dict[str, Any]]) -> None:
+        """`used` are its environments from the first to the latest, which may repeat."""
+        environments = [environment for place, environment in enumerate(used) if environment not in used[:place]]
         claim.write(CONFIG, versioned_json(vars(run) | {"fingerprint": fingerprint, "environments": environments}))
 
     def fail(self, claim: Claim, cause: str, trace: str | None) -> None:

@@ -15,7 +15,10 @@ import attacks
 from fl.federation.server import Server
 from grids import catalog, lineage
 from grids.planning import plan
+from orchestrator.cluster import requeueing
 from orchestrator.engine.stored_run import StoredRun
+from orchestrator.store.claims import Claim
+from orchestrator.store.forks import Fork, Promise
 from tests.support import COMMAND, TINY, call, column, results_of, run_grid, states
 
 QUICK = """
@@ -39,6 +42,7 @@ epochs = 1
 PLUG_INS = """
 import torch
 from attacks.badnets import BadNets
+from fl.trigger import TriggerSettings
 from fl.vision.triggers import Patch
 
 
@@ -60,6 +64,14 @@ class LooksAtStop(BadNets):
 class Early(BadNets):
     def turn(self, round):
         return 0 if round == 2 else super().turn(round)
+
+
+class Five(TriggerSettings):
+    target: int = 5
+
+
+class AimsAtFive(BadNets):
+    trigger: Five = Five()
 
 
 class Brittle(Patch):
@@ -191,7 +203,7 @@ def damage(path):
     "mishap",
     [
         lambda results: damage(next(results.glob("runs/*/fork-3.safetensors"))),
-        lambda results: damage(next(results.glob("forks/*/3/stored.json"))),
+        lambda results: damage(next(results.glob("forks/*/3/by-*.json"))),
         lambda results: shutil.rmtree(results / "forks"),
         lambda results: shutil.rmtree(results / "runs"),
     ],
@@ -204,19 +216,62 @@ def test_rounds_whose_fork_is_damaged_or_whose_run_was_deleted_are_computed_agai
     assert steps == [1, 2, 3, 4]
 
 
-def test_a_leader_that_is_interrupted_goes_on_leading(tmp_path, steps, monkeypatch):
-    grid, step = LATE.replace("'badnets'", "['badnets', 'dba']"), StoredRun.step
+def interrupt(folder, grid, *options, after_round):
+    step = StoredRun.step
 
     def interrupted(run, results):
         step(run, results)
-        if run.server.state.round == 2:
+        if run.server.state.round == after_round:
             signal.raise_signal(signal.SIGTERM)
 
-    with monkeypatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(StoredRun, "step", interrupted)
-        run_grid(tmp_path, grid, status=128 + signal.SIGTERM)
-    run_grid(tmp_path, grid, "--add", "attack=a3fl", "--set", "attack.a3fl.epochs=20")
-    assert sorted(steps) == [1, 1, 2, 2, 3, 3, 4, 4, 4], "the costlier A3FL is too late for its trigger to be measured"
+        run_grid(folder, grid, *options, status=128 + signal.SIGTERM)
+
+
+LATER = QUICK + "[matrix]\nattack = ['badnets', 'dba', 'none']\nrounds = 7\nstart = 7\n"
+
+
+def test_any_follower_goes_on_from_the_checkpoint_of_a_leader_that_was_stopped(tmp_path, steps):
+    interrupt(tmp_path, LATER, after_round=4)
+    planned = plan(str(tmp_path / "grid.toml")).runs
+    assert requeueing.progress(planned, tmp_path / "results") >= 3 * 2, "those that wait make progress too"
+    (leader,) = (run["labels"]["attack"] for run in states(tmp_path / "results") if run["state"] == "interrupted")
+    run_grid(tmp_path, LATER, "--set", f"attack={'badnets' if leader == 'dba' else 'dba'}")
+    assert steps == [1, 2, 3, 4, 5, 6, 7]
+    run_grid(tmp_path, LATER)
+    assert results_of(tmp_path / "results") == alone(tmp_path, LATER)
+
+
+def test_a_run_that_resumed_with_other_features_passes_no_rounds_on(tmp_path):
+    interrupt(tmp_path, LATER, "--set", "features=false", "--set", "defense=fedavg", after_round=2)
+    run_grid(tmp_path, LATER, "--set", "defense=fedavg")
+    norms = column(tmp_path / "results", "updates", "norm").values()
+    assert sorted(None in of_run for of_run in norms) == [False, False, True]
+
+
+def test_each_trigger_keeps_its_clean_phase(tmp_path, steps):
+    for attack in ("badnets", "dba", "lga"):
+        run_grid(tmp_path, LATE, "--set", f"attack={attack}")
+    assert steps == [1, 2, 3, 4, 1, 2, 3, 4, 4]
+
+
+def test_a_promise_that_cannot_be_written_is_not_kept_by_its_claim(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError("the disk is full")
+
+    monkeypatch.setattr(Claim, "write", full)
+    fork = Fork(tmp_path / "3")
+    with pytest.raises(OSError, match="full"):
+        fork.make_promise(Promise("id", 0, []))
+    assert not fork.is_claimed()
+
+
+def test_a_plug_ins_own_default_trigger_is_not_the_usual_one(tmp_path):
+    (tmp_path / "mine.py").write_text(PLUG_INS)
+    (tmp_path / "grid.toml").write_text(TINY + "[matrix]\nattack = ['badnets', 'a3fl', 'mine.py:AimsAtFive']")
+    usual, a3fl, own = (run.trigger for run in plan(str(tmp_path / "grid.toml")).runs)
+    assert usual == a3fl != own
 
 
 def test_a_followers_broken_trigger_fails_only_the_follower(tmp_path):
