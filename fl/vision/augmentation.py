@@ -59,16 +59,20 @@ class Augmentation:
         return _turn_hue(pixels, turn)
 
     def _crop_and_flip(self, images: Tensor, draws: Tensor) -> Tensor:
-        count, height, width, _ = images.shape
-        top, left, flipped = draws[:, : _FLIP + 1].long().unbind(1)
+        """One gather does both, and lays the bytes plane by plane, as `to_pixels` wants them."""
+        count, height, width, channels = images.shape
+        top, left, flipped = draws[:, : _FLIP + 1, None].long().unbind(1)
         border = self.padding
         padded = F.pad(images, (0, 0, border, border, border, border), value=self.background)
-        # Every possible crop, as a view: [batch, top, left, height, width, channels].
-        windows = padded.unfold(1, height, 1).unfold(2, width, 1).permute(0, 1, 2, 4, 5, 3)
-        crops = windows[torch.arange(count, device=images.device), top, left]
-        if not self.flip:
-            return crops
-        return torch.where(flipped.bool()[:, None, None, None], crops.flip(2), crops)
+        rows = torch.arange(height, device=images.device)
+        columns = torch.arange(width, device=images.device)
+        if self.flip:
+            columns = torch.where(flipped.bool(), width - 1 - columns, columns)
+        row_starts = (top + rows) * (width + 2 * border)
+        sources = row_starts[:, :, None] + (left + columns)[:, None, :]
+        planes = padded.flatten(1, 2).transpose(1, 2)
+        crops = planes.gather(2, sources.view(count, 1, height * width).expand(-1, channels, -1))
+        return crops.unflatten(2, (height, width)).permute(0, 2, 3, 1)
 
 
 def _grey(pixels: Tensor) -> Tensor:
