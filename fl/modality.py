@@ -3,6 +3,7 @@
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
@@ -37,6 +38,12 @@ class Feed(Protocol):
     @property
     def inference_batch(self) -> int | None:
         """The size of a batch of inference, if the kernels have a preference."""
+
+    def can_share_work(self, trigger: Trigger) -> bool:
+        """Whether `sharing_work` pays with this trigger, which must then stamp an input alike in any batch."""
+
+    def sharing_work(self) -> AbstractContextManager[None]:
+        """Inside it, a pass of inference may reuse what the one before it computed from the same values."""
 
     def forward(self, inputs: Tensor, tensors: dict[str, Tensor] | None = None) -> Tensor:
         """The network's output. `tensors`, if given, stand in for its own of those names."""

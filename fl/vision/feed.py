@@ -1,6 +1,7 @@
 """Running a network on images: normalised, and laid out as its kernels want them."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import torch
@@ -9,13 +10,17 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from fl.model import Network
+from fl.trigger import Trigger
 from fl.vision.kernels import lanes_for
 from fl.vision.layers import is_layered
+from fl.vision.triggers import Patch
 
 _LANES_BLOCK = 32
 """Images. A batch of inference in lanes is a whole number of such blocks."""
 _LANES_PIXELS = 65_536
 """About how many such a batch has, so that it stays in the cache: 64 images of 32x32."""
+_LARGEST_SHARING_PATCH = 0.25
+"""As a share of the image. A larger one soon reaches every pixel of the feature maps."""
 
 
 class ImageFeed:
@@ -42,6 +47,14 @@ class ImageFeed:
         _, height, width = self._shape
         blocks = _LANES_PIXELS // (_LANES_BLOCK * height * width)
         return _LANES_BLOCK * max(1, blocks)
+
+    def can_share_work(self, trigger: Trigger) -> bool:
+        if not self.lanes or type(trigger) is not Patch:  # a subclass may stamp in any way
+            return False
+        return bool(trigger.mask.float().mean() <= _LARGEST_SHARING_PATCH)
+
+    def sharing_work(self) -> AbstractContextManager[None]:
+        return self.lanes.reusing() if self.lanes else nullcontext()
 
     def forward(self, inputs: Tensor, tensors: dict[str, Tensor] | None = None) -> Tensor:
         images = (inputs - self._mean) / self._std

@@ -19,8 +19,8 @@ Build = TypeVar("Build", bound=Callable[..., nn.Module])
 def layered(build: Build) -> Build:
     """Marks a `Model.build` whose network touches its images only through `conv_norm` and `pool`.
 
-    Its convolutions are square and padded by half their size, without bias, groups or dilation. A subclass that
-    builds something else loses the mark, and gets plain tensors.
+    Its convolutions are square and padded by half their size, without bias, groups or dilation, and a pass uses
+    each once. A subclass that builds something else loses the mark, and gets plain tensors.
     """
     vars(build)["layered"] = True
     return build

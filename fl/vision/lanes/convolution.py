@@ -46,14 +46,16 @@ def convolve(
     weights: np.ndarray,
     transposed: bool,
     table: np.ndarray,
+    pixels: np.ndarray,
     affine: np.ndarray,
     skip: np.ndarray,
     relu: bool,
     y: np.ndarray,
 ) -> None:
-    """`y = relu(conv(x) * affine[0] + affine[1] + skip)`, where empty arrays are left out.
+    """`y = relu(conv(x) * affine[0] + affine[1] + skip)` at those pixels, where empty arrays are left out.
 
     `weights` is `[outputs, taps, inputs]` or, `transposed`, the reverse. Channels that it lacks have zero weights.
+    `skip` may be the same array as `y`.
     """
     rows = np.zeros((y.shape[1] + -y.shape[1] % TILE, table.shape[1], x.shape[1]), x.dtype)
     if transposed:
@@ -68,9 +70,10 @@ def convolve(
                 for channel in range(weights.shape[2]):
                     put(rows, (row, tap, channel), weights[row, tap, channel])
     for block in range(len(x)):
-        for start in range(0, len(table), _RUN):
+        for start in range(0, len(pixels), _RUN):
             for first in range(0, len(rows), TILE):
-                for pixel in range(start, min(start + _RUN, len(table))):
+                for place in range(start, min(start + _RUN, len(pixels))):
+                    pixel = pixels[place]
                     sums = no_products()
                     for tap in range(table.shape[1]):
                         source = table[pixel, tap]

@@ -74,7 +74,10 @@ def differentiate(
     of_skip: np.ndarray,
     of_y: np.ndarray,
 ) -> np.ndarray:
-    """The gradients of `normalise`. `of_skip` may be the same array as `of_y`. Returns those of weight and bias."""
+    """The gradients of `normalise`. Returns those of weight and bias.
+
+    `incoming`, `of_skip` and `of_y` may be the same array.
+    """
     blocks, channels, pixels, _ = y.shape
     of_affine = np.empty((2, channels), np.float32)
     for channel in range(channels):
