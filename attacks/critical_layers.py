@@ -73,10 +73,12 @@ class CriticalLayerAttack(Attack):
         success = attacker.success(poisoned)
 
         # 3. Rank the layers by the success that is left when that one alone is made clean again.
-        def success_without(layer: str) -> float:
-            return attacker.success(transplant(poisoned, average, [layer], layout.params))
-
-        ranked = sorted(layout.matrices(), key=success_without)
+        # From the last to the first, each of these models has the layers before its own in common with the one before.
+        backwards = layout.matrices()[::-1]
+        repaired = (transplant(poisoned, average, [layer], layout.params) for layer in backwards)
+        successes = attacker.learner.successes(repaired, attacker.samples, attacker.patch)
+        success_without = dict(zip(backwards, successes, strict=True))
+        ranked = sorted(layout.matrices(), key=lambda layer: success_without[layer])
 
         # 4. Copy poisoned layers into the clean mean, in that order, until they carry the backdoor.
         critical = len(ranked)

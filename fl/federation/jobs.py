@@ -166,9 +166,13 @@ class EvaluationJob:
     def run(self, context: RunContext, learner: Learner, given: Snapshot) -> EvaluationResult:
         began = time.perf_counter()
         part = _test_part(context, learner, self.round, self.first_sample)
-        clean = learner.count_clean(given.model, part)
+        trigger = context.measured_trigger(moved(given.coalition, "cpu"))
         of_trigger = TriggerJob(self.round, self.first_sample)
-        triggered = of_trigger.run(context, learner, given)
+        if learner.placed.feed.can_share_work(trigger):
+            clean, triggered = learner.count_clean_and_triggered(given.model, part, trigger)
+        else:  # a trigger that draws at random must get the draws that it would in a job of its own
+            clean = learner.count_clean(given.model, part)
+            triggered = of_trigger.run(context, learner, given)
         floor = of_trigger.run(context, learner, given._replace(model=given.unattacked)) if given.unattacked else None
         return EvaluationResult(clean=clean, triggered=triggered, floor=floor, seconds=time.perf_counter() - began)
 

@@ -1,6 +1,6 @@
 """All that clients, attackers and defenses can ask of a network."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from fl.data.dataset import Dataset, Split
 from fl.model import Network
 from fl.randomness import Stream
 from fl.recipes import Recipe
+from fl.training import shared_evaluation
 from fl.training.batches import Batcher
 from fl.training.evaluation import CleanCounts, Evaluator, TriggeredCounts
 from fl.training.placed import PlacedNetwork, Precision
@@ -86,12 +87,31 @@ class Learner:
         """Over a part of the test split."""
         return self._evaluator.count_triggered(weights, self._test_part(part), trigger)
 
+    def count_clean_and_triggered(
+        self, weights: Weights, part: slice, trigger: Trigger
+    ) -> tuple[CleanCounts, TriggeredCounts]:
+        """Both of those, for less work where the kernels can share some."""
+        if not self.placed.feed.can_share_work(trigger):
+            return self.count_clean(weights, part), self.count_triggered(weights, part, trigger)
+        self.placed.load_for_inference(weights)
+        return shared_evaluation.count_clean_and_triggered(self.placed, self._test_part(part), trigger)
+
     def _test_part(self, part: slice) -> Split:
         return Split(self.data.test.samples[part], self.data.test.labels[part])
 
     def success(self, weights: Weights, samples: np.ndarray, trigger: Trigger) -> float:
         """The share of these training samples, less those of the target class, that the trigger turns."""
-        chosen = torch.from_numpy(samples).to(self.device)
-        split = Split(self.data.train.samples[chosen], self.data.train.labels[chosen])
-        counts = self._evaluator.count_triggered(weights, split, trigger)
+        counts = self._evaluator.count_triggered(weights, self._training_part(samples), trigger)
         return counts.fooled / max(counts.samples, 1)
+
+    def successes(self, models: Iterable[Weights], samples: np.ndarray, trigger: Trigger) -> list[float]:
+        """The `success` of each. It is less work if each has the early layers of the one before it."""
+        if not self.placed.feed.can_share_work(trigger):
+            return [self.success(model, samples, trigger) for model in models]
+        split = self._training_part(samples)
+        each = shared_evaluation.count_triggered_for_each(self.placed, list(models), split, trigger)
+        return [counts.fooled / max(counts.samples, 1) for counts in each]
+
+    def _training_part(self, samples: np.ndarray) -> Split:
+        chosen = torch.from_numpy(samples).to(self.device)
+        return Split(self.data.train.samples[chosen], self.data.train.labels[chosen])
