@@ -6,6 +6,7 @@ import platform
 import warnings
 from pathlib import Path
 
+import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
@@ -26,12 +27,22 @@ def prepare(device: str) -> torch.device:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+        _advise_huge_pages()
     if device == "cuda":
         problem = why_no_cuda()
         if problem:
             raise InputError(problem)
         torch.backends.cudnn.allow_tf32 = False
     return torch.device(device)
+
+
+def _advise_huge_pages() -> None:
+    """For the next 256 MiB of the heap, since a step's activations span more small pages than a CPU keeps track of.
+
+    NumPy gives that advice for each large array, and it outlasts the array. Memory that is not touched costs nothing.
+    """
+    blocks = [np.empty(16 << 20, np.uint8) for _ in range(16)]
+    blocks.clear()
 
 
 def why_no_cuda() -> str | None:
