@@ -14,6 +14,8 @@ from typing import Any
 import psutil
 import pyarrow.parquet as pq
 
+from benchmarks.peers import Peer
+
 COMMAND = [sys.executable, "-P", "-m", "orchestrator"]
 
 
@@ -24,6 +26,8 @@ class Bench:
     weights: Path
     device: str
     rounds: int
+    peers: tuple[Peer, ...] = ()
+    repeats: int = 1
 
     def grid(self, name: str, text: str) -> Path:
         """The paper's CIFAR-10 setting, plus `text`."""

@@ -8,14 +8,22 @@ from statistics import fmean
 
 import psutil
 
-from benchmarks import flower
+from benchmarks import flower, instructions
 from benchmarks.harness import COMMAND, Bench, family, rounds_of, seconds, stored_rounds
+from benchmarks.peers import Peer
 from grids.planning import plan
 from orchestrator.engine.preflight import unfinished
 from orchestrator.engine.resources import this_node
+from orchestrator.engine.task import Task
 
 
-def _ours(bench: Bench, grid: Path) -> float:
+def task_of(bench: Bench, grid: Path) -> Task:
+    """The grid's one run."""
+    (task,) = unfinished(plan(str(grid)), bench.folder / "unused")
+    return task
+
+
+def time_ours(bench: Bench, grid: Path) -> float:
     """Seconds a round, without the first, which pays for starting up."""
     samples: list[tuple[float, float]] = []
     others: list[psutil.Process] = []
@@ -33,7 +41,7 @@ def _ours(bench: Bench, grid: Path) -> float:
     print(
         f"fedmast, {grid.stem}: {wall:.2f} s a round (busy: training {training:.2f} s, evaluation {evaluation:.2f} s)"
     )
-    print(f"  after round {bench.rounds}: MTA {rows[-1]['mta']:.1%}, ASR {rows[-1]['asr']:.1%}")
+    print(f"  after round {bench.rounds}: MTA {rows[-1]['mta']:.1%}, ASR {rows[-1]['asr']:.1%}; {rows[-1]['kernels']}")
     if len(samples) >= 2 and bench.device == "cpu":
         (began, before), (ended, after) = samples[0], samples[-1]
         waiting, around = 1 - (training + evaluation) / (cores * wall), (after - before) / (cores * (ended - began))
@@ -41,20 +49,25 @@ def _ours(bench: Bench, grid: Path) -> float:
     return wall
 
 
+def time_peer(bench: Bench, peer: Peer, grid: Path, workers: int) -> float:
+    """Its seconds a round on the same work, also without the first."""
+    rows = peer.run(task_of(bench, grid), bench.weights, workers, this_node().cpus, bench.device)
+    wall = fmean(row["seconds"] for row in rows if row["round"] > 1)
+    print(f"{peer.versions()}, {workers} workers: {wall:.2f} s a round")
+    print(f"  after round {bench.rounds}: MTA {rows[-1]['mta']:.1%}, ASR {rows[-1]['asr']:.1%}", flush=True)
+    return wall
+
+
 def beside_flower(bench: Bench) -> None:
-    """An attack-free FedAvg round, with MTA and ASR on the whole test split."""
-    version, cores = flower.install(), this_node().cpus
+    """An attack-free FedAvg round, with MTA and ASR on the whole test split, at several numbers of workers."""
+    peer = next((given for given in bench.peers if given.name == "flower"), None) or flower.install()
     grids = {
-        p: bench.grid(p, f"defense = 'fedavg'\nrounds = {bench.rounds}\nprecision = '{p}'") for p in ("fp32", "bf16")
+        precision: bench.grid(precision, f"defense = 'fedavg'\nrounds = {bench.rounds}\nprecision = '{precision}'")
+        for precision in instructions.precisions(bench.device)
     }
-    (task,) = unfinished(plan(str(grids["fp32"])), bench.folder / "unused")
-    ours = {precision: _ours(bench, grid) for precision, grid in grids.items()}
-    theirs = []
-    for workers in sorted({min(10, max(1, cores // threads)) for threads in (1, 2, 4)}):
-        rows = flower.rounds(task, bench.weights, workers, cores, bench.device)
-        theirs.append(fmean(row["seconds"] for row in rows[2:]))
-        print(f"Flower {version}, {workers} workers: {theirs[-1]:.2f} s a round")
-        print(f"  after round {bench.rounds}: MTA {rows[-1]['mta']:.1%}, ASR {rows[-1]['asr']:.1%}")
+    ours = {precision: time_ours(bench, grid) for precision, grid in grids.items()}
+    worker_counts = sorted({min(10, max(1, this_node().cpus // threads)) for threads in (1, 2, 4)})
+    theirs = [time_peer(bench, peer, grids["fp32"], workers) for workers in worker_counts]
     for precision, wall in ours.items():
         print(f"{precision}: {min(theirs) / wall:.2f} times Flower's best")
 

@@ -1,18 +1,17 @@
 """One actor's training step and evaluation, and how near they come to the hardware's limit."""
 
-from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from benchmarks.harness import Bench, milliseconds, seconds
+from benchmarks.harness import Bench, milliseconds
+from benchmarks.instructions import precisions
+from benchmarks.profile import Profile
 from fl.attack import NoAttack
 from fl.data import cache
 from fl.model import Network
@@ -21,17 +20,10 @@ from fl.recipes import Recipe
 from fl.training.devices import prepare
 from fl.training.learner import Learner
 from fl.training.placed import Precision
-from fl.vision.lanes import maps
 from fl.vision.resnet import TinyResNet18
 from fl.weights import Weights
 
 STREAM, SHAPE = Stream.of("benchmark"), (3, 32, 32)
-_KERNELS = {
-    "convolve": "convolutions",
-    "correlate": "convolutions",
-    "normalise": "BatchNorm",
-    "differentiate": "BatchNorm",
-}
 
 
 def learner_for(
@@ -68,18 +60,11 @@ def _dense_rate(precision: Precision) -> float:
 
 
 def _shares(work: Callable[[], object]) -> str:
-    spent = Counter[str]()
-
-    def timed(kind: str, kernel: Callable[..., Any], *args: Any) -> Any:
-        results = []
-        spent[kind] += seconds(lambda: results.append(kernel(*args)))
-        return results[0]
-
-    with ExitStack() as patches:
-        for name, kind in _KERNELS.items():
-            patches.enter_context(patch.object(maps, name, partial(timed, kind, getattr(maps, name))))
-        whole = sum(seconds(work) for _ in range(3))
-    return ", ".join(f"{kind} {time / whole:.0%}" for kind, time in spent.items())
+    profile = Profile()
+    with profile.watching():
+        for _ in range(3):
+            work()
+    return ", ".join(f"{kind} {profile.share(kind):.0%}" for kind in ("convolutions", "BatchNorm, ReLU and sums"))
 
 
 class _Operations(TorchDispatchMode):
@@ -102,7 +87,7 @@ def _work(learner: Learner, model: Weights, steps: int, images: int) -> tuple[Ca
     recipe, trigger = Recipe(1, 0.004, 64), NoAttack().patch(learner.data.description)
     return (
         lambda: learner.train(model, np.arange(64 * steps), recipe, STREAM).to("cpu"),
-        lambda: (learner.count_clean(model, slice(images)), learner.count_triggered(model, slice(images), trigger)),
+        lambda: learner.count_clean_and_triggered(model, slice(images), trigger),
     )
 
 
@@ -110,8 +95,9 @@ def steps(bench: Bench) -> None:
     stem, *later = _products()
     forward = 2e-6 * (stem + sum(later))
     # Back, there are two more passes, of which the stem needs one. Nine test images in ten are also triggered.
+    # What those share with the clean ones counts as if it were computed twice.
     operations = {"a step of 64": 64 * (3 * forward - 2e-6 * stem), "evaluating 1,000": 1900 * forward}
-    for precision in ("fp32", "bf16"):
+    for precision in precisions(bench.device):
         learner, model = learner_for(bench, bench.device, precision)
         print(f"{precision}: one core on a 256-channel layer {_dense_rate(precision):.0f} GFLOP/s")
         times, jobs = _time(learner, model, 10, 1000, 9), _work(learner, model, 10, 1000)
@@ -126,7 +112,7 @@ def steps(bench: Bench) -> None:
 def widths(bench: Bench) -> None:
     """Lanes beside torch's own kernels, also on models that they were not tuned to."""
     for width, steps, images in ((8, 10, 1000), (16, 4, 256), (24, 2, 128)):
-        for precision in ("fp32", "bf16"):
+        for precision in precisions("cpu"):
             learner, model = learner_for(bench, "cpu", precision, width)
             ours = _time(learner, model, steps, images, 5)
             learner.placed.feed.lanes = None

@@ -1,10 +1,12 @@
-"""The model, data and loops of the Flower app, in plain PyTorch. This folder runs in Flower's own environment."""
+"""The model, data and loops that the peers share, in plain PyTorch. This folder runs in each peer's own environment."""
 
 import json
 import os
+import time
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import torch
@@ -16,11 +18,20 @@ from torchvision import transforms
 from torchvision.models.resnet import BasicBlock
 
 DEVICE = torch.device(os.environ.get("PEER_DEVICE", "cpu"))
+BATCH, TARGET = 64, 2
+
+
+class Job(TypedDict):
+    """One client's training in one round."""
+
+    samples: list[int]
+    epochs: int
+    lr: float
 
 
 @cache
 def work() -> dict[str, Any]:
-    """The data file, the weights, and each round's clients with their samples and recipes."""
+    """The data file, the weights and each round's jobs, from `work_of` in `benchmarks/peers.py`."""
     return json.loads(Path(os.environ["PEER_WORK"]).read_text())
 
 
@@ -40,10 +51,11 @@ def _stage(inputs: int, outputs: int, stride: int) -> nn.Sequential:
 class Net(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.conv1, self.bn1 = nn.Conv2d(3, 8, 3, padding=1, bias=False), nn.BatchNorm2d(8)
-        self.layer1, self.layer2 = _stage(8, 8, 1), _stage(8, 16, 2)
-        self.layer3, self.layer4 = _stage(16, 32, 2), _stage(32, 64, 2)
-        self.fc = nn.Linear(64, 10)
+        width = work()["width"]
+        self.conv1, self.bn1 = nn.Conv2d(3, width, 3, padding=1, bias=False), nn.BatchNorm2d(width)
+        self.layer1, self.layer2 = _stage(width, width, 1), _stage(width, 2 * width, 2)
+        self.layer3, self.layer4 = _stage(2 * width, 4 * width, 2), _stage(4 * width, 8 * width, 2)
+        self.fc = nn.Linear(8 * width, 10)
         for module in self.modules():
             if isinstance(module, nn.BatchNorm2d):
                 module.momentum = 0.05
@@ -66,34 +78,49 @@ class Images(Dataset):
         return self.transform(Image.fromarray(self.images[index])), int(self.labels[index])
 
 
-def train(net: Net, samples: list[int], epochs: int, lr: float) -> None:
+def loader(samples: list[int]) -> DataLoader:
+    """A client's batches, image by image, as in Flower's tutorial."""
     steps = (
         transforms.RandomCrop(32, padding=4),
         transforms.RandomHorizontalFlip(),
         transforms.ColorJitter(0.1, 0.1, 0.1, 0.05),
         transforms.ToTensor(),
     )
-    loader = DataLoader(Images("train", samples, *steps), batch_size=64, shuffle=True)
-    criterion = nn.CrossEntropyLoss(label_smoothing=0.05)
-    optimizer = torch.optim.SGD(net.to(DEVICE).parameters(), lr, momentum=0.9, weight_decay=5e-4)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * len(loader))
+    return DataLoader(Images("train", samples, *steps), batch_size=BATCH, shuffle=True)
+
+
+def loss(logits: Tensor, labels: Tensor) -> Tensor:
+    return nn.functional.cross_entropy(logits, labels, label_smoothing=0.05)
+
+
+def sgd(parameters: Iterable[Tensor], lr: float, steps: int) -> torch.optim.SGD:
+    """Its rate decays to zero over that many steps."""
+    optimizer = torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=5e-4)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    optimizer.register_step_post_hook(lambda *_: schedule.step())
+    return optimizer
+
+
+def train(net: Net, batches: Any, epochs: int, lr: float) -> None:
+    """`batches` has a length, and gives an epoch's images and labels each time that it is gone through."""
+    optimizer = sgd(net.to(DEVICE).parameters(), lr, epochs * len(batches))
     net.train()
     for _ in range(epochs):
-        for images, labels in loader:
+        for images, labels in batches:
             optimizer.zero_grad()
-            criterion(net(images.to(DEVICE)), labels.to(DEVICE)).backward()
+            loss(net(images.to(DEVICE)), labels.to(DEVICE)).backward()
             optimizer.step()
-            schedule.step()
 
 
-def _stamp(image: Tensor) -> Tensor:
-    image[:, -8:, -8:] = torch.tensor([1.0, 0.5, 0.0])[:, None, None]
-    return image
+def stamp(pixels: Tensor) -> Tensor:
+    """An image or a batch, in place."""
+    pixels[..., -8:, -8:] = torch.tensor([1.0, 0.5, 0.0])[:, None, None]
+    return pixels
 
 
 @torch.no_grad()
 def test(net: Net) -> dict[str, float]:
-    labels, target = arrays()["test_labels"], 2
+    labels = arrays()["test_labels"]
     net.to(DEVICE).eval()
 
     def predictions(images: Images) -> np.ndarray:
@@ -104,5 +131,22 @@ def test(net: Net) -> dict[str, float]:
         )
 
     clean = predictions(Images("test", list(range(len(labels))), transforms.ToTensor()))
-    triggered = predictions(Images("test", np.flatnonzero(labels != target).tolist(), transforms.ToTensor(), _stamp))
-    return {"mta": float((clean == labels).mean()), "asr": float((triggered == target).mean())}
+    triggered = predictions(Images("test", np.flatnonzero(labels != TARGET).tolist(), transforms.ToTensor(), stamp))
+    return {"mta": float((clean == labels).mean()), "asr": float((triggered == TARGET).mean())}
+
+
+class Record:
+    """Each round's seconds and measures."""
+
+    def __init__(self) -> None:
+        self._rows: list[dict[str, Any]] = []
+        self._last_end = time.perf_counter()
+
+    def end_round(self, round: int, measures: dict[str, float]) -> None:
+        now = time.perf_counter()
+        self._rows.append({"round": round, "seconds": now - self._last_end, **measures})
+        self._last_end = now
+
+    def print(self) -> None:
+        """As JSON, on a line of its own."""
+        print(f"\n{json.dumps(self._rows)}", flush=True)

@@ -1,12 +1,10 @@
-"""FedAvg on Flower's simulation engine, in the shape of its PyTorch tutorial: `peer_app.py WORKERS CORES`.
+"""FedAvg on Flower's simulation engine, in the shape of its PyTorch tutorial: `flower_app.py WORKERS CORES`.
 
 It prints each round's seconds, MTA and ASR as JSON.
 """
 
-import json
 import os
 import sys
-import time
 from collections.abc import Iterable
 
 import peer_task as task
@@ -25,7 +23,7 @@ def train(message: Message, context: Context) -> Message:
     net, config = task.Net(), message.content["config"]
     net.load_state_dict(message.content["arrays"].to_torch_state_dict())
     job = task.work()["rounds"][config["server-round"] - 1][config["seat"]]
-    task.train(net, job["samples"], job["epochs"], job["lr"])
+    task.train(net, task.loader(job["samples"]), job["epochs"], job["lr"])
     reply = {"arrays": ArrayRecord(net.state_dict()), "metrics": MetricRecord({"num-examples": len(job["samples"])})}
     return Message(RecordDict(reply), reply_to=message)
 
@@ -44,22 +42,24 @@ class SameClients(FedAvg):
 
 @server_app.main()
 def serve(grid: Grid, context: Context) -> None:
-    net, rows, ends = task.Net(), [], [time.perf_counter()]
+    net, record = task.Net(), task.Record()
     net.load_state_dict(load_file(task.work()["weights"]))
 
-    def evaluate(server_round: int, arrays: ArrayRecord) -> MetricRecord:
+    def evaluate(server_round: int, arrays: ArrayRecord) -> MetricRecord | None:
+        if server_round == 0:  # it would not be timed
+            return None
         net.load_state_dict(arrays.to_torch_state_dict())
         measures = task.test(net)
-        ends.append(time.perf_counter())
-        rows.append({"round": server_round, "seconds": ends[-1] - ends[-2], **measures})
+        record.end_round(server_round, measures)
         return MetricRecord(measures)
 
-    rounds = len(task.work()["rounds"])
-    strategy = SameClients(fraction_train=0.1, fraction_evaluate=0.0, min_available_nodes=100)
+    rounds, clients = len(task.work()["rounds"]), task.work()["clients"]
+    share = len(task.work()["rounds"][0]) / clients
+    strategy = SameClients(fraction_train=share, fraction_evaluate=0.0, min_available_nodes=clients)
     result = strategy.start(grid, ArrayRecord(net.state_dict()), rounds, evaluate_fn=evaluate)
     if len(result.train_metrics_clientapp) != rounds:
         raise RuntimeError("Flower's clients failed in some round")
-    print(json.dumps(rows))
+    record.print()
 
 
 if __name__ == "__main__":
@@ -67,4 +67,5 @@ if __name__ == "__main__":
     gpus = int(task.DEVICE.type == "cuda")
     ray = {"address": "local", "num_cpus": cores, "num_gpus": gpus, "_temp_dir": os.environ["RAY_TMPDIR"]}
     each = {"num_cpus": cores // workers, "num_gpus": gpus / workers}
-    run_simulation(server_app, client_app, 100, backend_config={"init_args": ray, "client_resources": each})
+    backend = {"init_args": ray, "client_resources": each}
+    run_simulation(server_app, client_app, task.work()["clients"], backend_config=backend)
