@@ -7,7 +7,7 @@ import torchvision.transforms.functional as tv
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fl.vision.augmentation import to_pixels
+from fl.vision.augmentation import Augmentation, to_pixels
 from fl.vision.datasets import COLOUR, GREY
 from tests.support import colour_data, described, square
 
@@ -23,6 +23,18 @@ def test_each_image_of_a_batch_changes_as_torchvision_would_change_it(seed, hue)
         expected = tv.adjust_brightness(tv.hflip(expected) if draw[2] else expected, draw[3])
         expected = tv.adjust_hue(tv.adjust_saturation(tv.adjust_contrast(expected, draw[4]), draw[5]), draw[6])
         torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(("padding", "flip", "channels"), [(0, True, 3), (3, False, 1), (2, True, 3)])
+def test_cropping_and_flipping_only_move_pixels(padding, flip, channels):
+    rng, augmentation = np.random.default_rng(0), Augmentation(padding=padding, flip=flip)
+    images = torch.from_numpy(rng.integers(0, 256, (16, 9, 12, channels), np.uint8))
+    draws = augmentation.draw(16, rng)
+    found = augmentation.apply(images, draws)
+    assert found.is_contiguous()
+    for changed, image, (top, left, flipped, *_) in zip(found, to_pixels(images), draws.int().tolist(), strict=True):
+        expected = tv.crop(tv.pad(image, padding), top, left, 9, 12)
+        assert torch.equal(changed, tv.hflip(expected) if flip and flipped else expected)
 
 
 def test_draws_cover_their_ranges():

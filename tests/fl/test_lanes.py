@@ -136,6 +136,24 @@ def test_the_gradient_of_the_pixels_is_the_plain_one():
     assert all(param.requires_grad for param in fast.placed.module.parameters())
 
 
+def test_a_residual_block_gives_the_plain_gradients_and_gives_them_again():
+    torch.manual_seed(0)
+    first, second = layer(8, 8), layer(8, 8)
+    x, incoming = torch.randn(20, 8, 5, 5, requires_grad=True), torch.randn(20, 8, 5, 5)
+    leaves = [x, *first.parameters(), *second.parameters()]
+
+    def block(inputs):
+        return conv_norm(*second, conv_norm(*first, inputs, relu=False), skip=inputs, relu=False)
+
+    expected = torch.autograd.grad(block(x), leaves, incoming)
+    y = unpacked(block(Lanes(first, (8, 5, 5), torch.float32).pack(x)))
+    once = torch.autograd.grad(y, leaves, incoming, retain_graph=True)
+    twice = torch.autograd.grad(y, leaves, incoming)
+    for one, again, plain in zip(once, twice, expected, strict=True):
+        assert distance(one, plain) < 1e-3
+        assert torch.equal(one, again)
+
+
 def test_a_second_derivative_in_lanes_is_refused():
     fast, x = layer(4, 4), torch.randn(16, 4, 4, 4, requires_grad=True)
     y = unpacked(conv_norm(*fast, Lanes(fast, (4, 4, 4), torch.float32).pack(x)))
