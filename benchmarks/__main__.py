@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import comparison, components, host_calls, instructions, memory, profile, rounds, steps
+from benchmarks import breakdown, comparison, components, host_calls, instructions, memory, rounds, steps
 from benchmarks.harness import Bench
 from benchmarks.peers import DISTRIBUTIONS, Peer
 from fl.data import cache
@@ -20,7 +20,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "flower": rounds.beside_flower,
     "peers": comparison.beside_peers,
     "wide": comparison.wide_beside_peers,
-    "profile": profile.round_by_kind,
+    "profile": breakdown.round_by_kind,
     "steps": steps.steps,
     "calls": host_calls.host_calls,
     "widths": steps.widths,

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from benchmarks.breakdown import Profile
 from benchmarks.harness import Bench, milliseconds
 from benchmarks.instructions import precisions
-from benchmarks.profile import Profile
 from fl.attack import NoAttack
 from fl.data import cache
 from fl.model import Network
