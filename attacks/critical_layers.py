@@ -84,7 +84,7 @@ class CriticalLayerAttack(Attack):
         critical = len(ranked)
         for count in range(1, len(ranked)):
             partly_poisoned = transplant(average, poisoned, ranked[:count], layout.params)
-            if attacker.success(partly_poisoned) >= self.coverage * success:
+            if attacker.learner.succeeds(partly_poisoned, attacker.samples, attacker.patch, self.coverage * success):
                 critical = count
                 break
         return Analysis(

@@ -112,6 +112,13 @@ class Learner:
         each = shared_evaluation.count_triggered_for_each(self.placed, list(models), split, trigger)
         return [counts.fooled / max(counts.samples, 1) for counts in each]
 
+    def succeeds(self, weights: Weights, samples: np.ndarray, trigger: Trigger, least: float) -> bool:
+        """Whether `success` is at least that. It is less work where it falls far short."""
+        if not self.placed.feed.can_share_work(trigger):
+            return self.success(weights, samples, trigger) >= least
+        self.placed.load_for_inference(weights)
+        return shared_evaluation.succeeds(self.placed, self._training_part(samples), trigger, least)
+
     def _training_part(self, samples: np.ndarray) -> Split:
         chosen = torch.from_numpy(samples).to(self.device)
         return Split(self.data.train.samples[chosen], self.data.train.labels[chosen])

@@ -92,10 +92,25 @@ def test_substituted_layers_have_the_successes_taken_apart_for_less_work():
     assert sum(shared_work) < 0.6 * sum(apart_work)
 
 
+def test_a_success_is_reached_exactly_and_one_far_out_of_reach_takes_one_batch():
+    learner, _, weights = learners()
+    trigger, samples = square(learner.data.description), np.arange(128)
+    weights = undecided(learner, weights, trigger)
+    success = learner.success(weights, samples, trigger)
+    assert learner.succeeds(weights, samples, trigger, success)
+    assert not learner.succeeds(weights, samples, trigger, np.nextafter(success, 1))
+    with products() as convolutions:
+        assert not learner.succeeds(weights, samples, trigger, 0.95)
+    assert len(convolutions) == 20
+
+
 def test_samples_that_all_have_the_target_class_give_no_success():
     learner, _, weights = learners()
     trigger = square(learner.data.description)
-    assert learner.successes([weights] * 2, np.flatnonzero(learner.labels == trigger.target), trigger) == [0, 0]
+    samples = np.flatnonzero(learner.labels == trigger.target)
+    assert learner.successes([weights] * 2, samples, trigger) == [0, 0]
+    assert learner.succeeds(weights, samples, trigger, 0)
+    assert not learner.succeeds(weights, samples, trigger, 0.01)
 
 
 class Flickering(Patch):
