@@ -39,6 +39,16 @@ class SameClients(FedAvg):
             message.content = RecordDict({"arrays": arrays, "config": ConfigRecord({**config, "seat": seat})})
         return messages
 
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """Flower would go on without a client that fails, and the round would be less work than fedmast's."""
+        replies = list(replies)
+        reasons = [reply.error.reason for reply in replies if reply.has_error()]
+        if reasons or len(replies) != len(task.work()["rounds"][server_round - 1]):
+            raise RuntimeError(f"Flower lost a client in round {server_round}: {reasons[:1]}")
+        return super().aggregate_train(server_round, replies)
+
 
 @server_app.main()
 def serve(grid: Grid, context: Context) -> None:
@@ -56,9 +66,7 @@ def serve(grid: Grid, context: Context) -> None:
     rounds, clients = len(task.work()["rounds"]), task.work()["clients"]
     share = len(task.work()["rounds"][0]) / clients
     strategy = SameClients(fraction_train=share, fraction_evaluate=0.0, min_available_nodes=clients)
-    result = strategy.start(grid, ArrayRecord(net.state_dict()), rounds, evaluate_fn=evaluate)
-    if len(result.train_metrics_clientapp) != rounds:
-        raise RuntimeError("Flower's clients failed in some round")
+    strategy.start(grid, ArrayRecord(net.state_dict()), rounds, evaluate_fn=evaluate)
     record.print()
 
 
