@@ -37,7 +37,10 @@ _REST = "Python, autograd, head and loss"
 
 
 class Profile:
-    """This thread's CPU seconds by phase and kind. A moment counts for the innermost call that has a kind."""
+    """This thread's CPU seconds by phase and kind. A moment counts for the innermost call that has a kind.
+
+    The watching itself takes a few percent, which count as Python.
+    """
 
     def __init__(self) -> None:
         self.spent = Counter[tuple[str, str]]()
