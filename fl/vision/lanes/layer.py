@@ -49,12 +49,12 @@ class Layer:
         self._targets = targets(height, width, self.size, stride)
         self.parameters = conv.weight, norm.weight, norm.bias
         self.rows = as_array(conv.weight.permute(0, 2, 3, 1).view(conv.out_channels, -1, conv.in_channels))
-        arrays = map(as_array, (norm.weight, norm.bias, norm.running_mean, norm.running_var))
-        self.norm = (*arrays, norm.eps, norm.momentum)
+        self._norm_arrays = [as_array(part) for part in (norm.weight, norm.bias, norm.running_mean, norm.running_var)]
+        self.norm = (*self._norm_arrays, norm.eps, norm.momentum)
 
     def weight_bytes(self) -> bytes:
         """A copy of all of its own that decides its output at inference."""
-        return b"".join([self.rows, *self.norm[:4]])
+        return b"".join(array.data for array in (self.rows, *self._norm_arrays))
 
     def empty_output(self, x: np.ndarray) -> np.ndarray:
         return empty_like(x, (len(x), len(self.rows), len(self.sources), LANES))

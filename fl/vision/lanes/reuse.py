@@ -56,7 +56,6 @@ class LastPass:
 @lru_cache(maxsize=256)
 def _spread(layer: Layer, in_x: frozenset[int], in_skip: frozenset[int]) -> tuple[frozenset[int], np.ndarray]:
     """The output pixels that those reach, as a set and in order."""
-    is_reached = np.isin(layer.sources, list(in_x)).any(axis=1)
-    is_reached[list(in_skip)] = True
-    pixels = np.flatnonzero(is_reached).astype(np.uint32)
-    return frozenset(pixels.tolist()), pixels
+    reads_a_change = np.isin(layer.sources, list(in_x)).any(axis=1)
+    reached = in_skip.union(np.flatnonzero(reads_a_change).tolist())
+    return reached, np.array(sorted(reached), np.uint32)
