@@ -20,16 +20,30 @@ def count_clean_and_triggered(
     network: PlacedNetwork, split: Split, trigger: Trigger
 ) -> tuple[CleanCounts, TriggeredCounts]:
     """With the weights that are loaded for inference."""
-    trigger = trigger.to(network.device)
-    clean, triggered = [], []
-    for batch in split.samples.split(network.inference_batch):
-        inputs = network.modality.decode(batch)
+    size, trigger = network.inference_batch, trigger.to(network.device)
+    is_other = split.labels != trigger.target
+    shared = _in_full_batches(is_other, size)
+    clean, fooled = [], 0
+    for start in range(0, len(split.labels), size):
+        inputs = network.modality.decode(split.samples[start : start + size])
         with network.feed.sharing_work():
             clean.append(network.logits(inputs))
-            triggered.append(network.logits(trigger.stamp(inputs)))
-    answers = torch.cat(triggered).argmax(1)[split.labels != trigger.target]
-    fooled = int((answers == trigger.target).sum())
-    return clean_counts(torch.cat(clean), split.labels), TriggeredCounts(len(answers), fooled)
+            if start < shared:
+                is_turned = network.logits(trigger.stamp(inputs)).argmax(1) == trigger.target
+                fooled += int((is_turned & is_other[start : start + size])[: shared - start].sum())
+    for inputs in _triggered_batches(network, Split(split.samples[shared:], split.labels[shared:]), trigger):
+        fooled += _count_fooled(network, inputs, trigger)
+    return clean_counts(torch.cat(clean), split.labels), TriggeredCounts(int(is_other.sum()), fooled)
+
+
+def _in_full_batches(is_other: Tensor, size: int) -> int:
+    """How many of the first samples lie in full batches, whether or not those of the target class are left out.
+
+    A short batch may take other kernels, which round otherwise. So the rest are triggered as `count_triggered` would.
+    """
+    others = is_other[: len(is_other) - len(is_other) % size].nonzero()[:, 0]
+    in_full = len(others) - len(others) % size
+    return int(others[in_full - 1]) + 1 if in_full else 0
 
 
 @torch.no_grad()

@@ -45,10 +45,10 @@ def layer(inputs, outputs, size=3, stride=1):
     return nn.Sequential(conv, norm)
 
 
-def learners(model=None, precision="fp32"):
+def learners(model=None, precision="fp32", samples=128):
     """In lanes, and on torch's own kernels."""
     networks = [Network(model or TinyResNet18(), described(3, 32)) for _ in range(2)]
-    fast, plain = (Learner(network, colour_data(), CPU, precision) for network in networks)
+    fast, plain = (Learner(network, colour_data(samples), CPU, precision) for network in networks)
     plain.placed.feed.lanes = None
     assert fast.placed.feed.lanes
     return fast, plain, fast.network.random_weights(STREAM)

@@ -66,7 +66,7 @@ def test_a_pass_is_the_same_to_the_bit_whatever_changed_since_the_last(model, pr
 
 @pytest.mark.parametrize("corner", ["bottom-right", "top-left"])
 def test_clean_and_triggered_counts_are_those_taken_apart_for_less_work(corner):
-    learner, _, weights = learners()
+    learner, _, weights = learners(samples=320)
     trigger = square(learner.data.description, corner=corner)
     weights = undecided(learner, weights, trigger)
     with products() as clean_work:
@@ -75,7 +75,21 @@ def test_clean_and_triggered_counts_are_those_taken_apart_for_less_work(corner):
     with products() as both_work:
         assert learner.count_clean_and_triggered(weights, slice(None), trigger) == (clean, triggered)
     assert 0 < triggered.fooled < triggered.samples < clean.samples
-    assert sum(both_work) < 1.6 * sum(clean_work)
+    assert sum(both_work) < 1.7 * sum(clean_work)
+
+
+@pytest.mark.parametrize("samples", [1, 63, 64, 72, 75, 130, 143, 150])
+def test_each_triggered_sample_counts_once_and_a_short_last_batch_is_the_one_taken_apart(samples):
+    learner, _, weights = learners(SmallCnn(width=4), samples=150)
+    trigger, feed = square(learner.data.description), learner.placed.feed
+    learner.layout.unflatten(weights)["head.2.bias"][trigger.target] = 100
+    with patch.object(feed, "forward", wraps=feed.forward) as forward:
+        apart = learner.count_triggered(weights, slice(samples), trigger)
+        last_apart = forward.call_args.args[0]
+        assert learner.count_clean_and_triggered(weights, slice(samples), trigger)[1] == apart
+    assert apart.fooled == apart.samples
+    if len(last_apart) < learner.placed.inference_batch:
+        assert torch.equal(forward.call_args.args[0], last_apart)
 
 
 def test_substituted_layers_have_the_successes_taken_apart_for_less_work():
