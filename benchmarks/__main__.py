@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import breakdown, comparison, components, host_calls, instructions, memory, rounds, steps
+from benchmarks import breakdown, common, comparison, components, host_calls, instructions, memory, rounds, steps
 from benchmarks.harness import Bench
 from benchmarks.peers import DISTRIBUTIONS, Peer
 from fl.data import cache
@@ -28,10 +28,15 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "defenses": components.defenses,
     "attacks": components.attacks,
     "commands": components.commands,
+    "late-digits": common.late_attacks_on_digits,
     "memory": memory.memory,
     "large": memory.large_models,
 }
-LONG: dict[str, Callable[[Bench], None]] = {"lga": rounds.lga_run, "paper": rounds.paper_projection}
+LONG: dict[str, Callable[[Bench], None]] = {
+    "lga": rounds.lga_run,
+    "paper": rounds.paper_projection,
+    "late": common.late_attacks,
+}
 """On a CPU these run only when named."""
 
 
