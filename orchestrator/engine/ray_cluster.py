@@ -50,6 +50,8 @@ _QUIET = {
     "RAY_gcs_pull_resource_loads_period_milliseconds": "10000",
     "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
     "RAY_event_stats": "0",
+    # At Ray's default of 15, one other busy process leaves an actor that is pinned to its core 3% of that core.
+    "RAY_worker_niceness": "0",
     **_ONE_THREAD,
 }
 

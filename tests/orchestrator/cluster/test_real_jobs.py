@@ -135,6 +135,7 @@ def test_a_cluster_job_gives_the_hashes_of_run_through_a_dead_node_a_requeue_and
     assert [raylet.environ()["RAY_memory_monitor_refresh_ms"] for raylet in raylets] == ["0", "0"]
     actors = slurm.processes("ray::Client")
     assert len(actors) == 4
+    assert {actor.nice() for actor in actors} == {raylets[0].nice()}, "other processes must not starve them"
     assert len({Path(f"/proc/{actor.pid}/ns/uts").readlink() for actor in actors}) == 2, "they are on both nodes"
     assert {(seat["share"]["GPU"], seat["share"]["CPU"], seat["devices"]) for seat in gate.seen()} == {(0.5, 1, "0")}
     if len(os.sched_getaffinity(0)) == 2:  # only then is the allocation all that the job can see
