@@ -68,7 +68,12 @@ def write(results, run, state="done", reached=None, decisions=None, updates=None
     environment, cause = {"cpu": rounds.pop("cpu", "test"), "client_actors": 1}, rounds.pop("cause", "out of memory")
     values = {field.name: 0.0 for field in rows.ROUND_COLUMNS} | {"mta": 0.9, "asr": 0.01, "policy": "mean"}
     values |= {"run_id": run.id, "round": list(range(count + 1)), "events": [[]] * (count + 1)}
-    values |= {"asr_floor": None, "kernels": "torch", "weights_hash": [f"{round:016x}" for round in range(count + 1)]}
+    values |= {
+        "asr_floor": None,
+        "kernels": "torch",
+        "taken_from": None,
+        "weights_hash": [f"{round:016x}" for round in range(count + 1)],
+    }
     columns = {k: v if isinstance(v, list) else [v] * (count + 1) for k, v in (values | rounds).items()}
     for round in range(count + 1):
         if round % run.config["evaluate_every"] and round != run.config["rounds"]:
@@ -96,7 +101,7 @@ def as_released(path):
 
     for file in path.rglob("*.parquet"):
         table = pq.read_table(file)
-        added = {"asr_floor", "kernels", "alias", "diverged", *ADDED_SETTINGS}
+        added = {"asr_floor", "kernels", "taken_from", "alias", "diverged", *ADDED_SETTINGS}
         table = table.drop_columns([name for name in table.column_names if name in added])
         if "config" in table.column_names:
             configs = [json.dumps(old_config(json.loads(text))) for text in table["config"].to_pylist()]
