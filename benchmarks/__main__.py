@@ -7,7 +7,18 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import breakdown, common, comparison, components, host_calls, instructions, memory, rounds, steps
+from benchmarks import (
+    breakdown,
+    common,
+    comparison,
+    components,
+    features,
+    host_calls,
+    instructions,
+    memory,
+    rounds,
+    steps,
+)
 from benchmarks.harness import Bench
 from benchmarks.peers import DISTRIBUTIONS, Peer
 from fl.data import cache
@@ -25,6 +36,8 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "calls": host_calls.host_calls,
     "widths": steps.widths,
     "fedmast": components.fedmast,
+    "aggregator": features.aggregator,
+    "library": features.library,
     "defenses": components.defenses,
     "attacks": components.attacks,
     "commands": components.commands,

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fedmast import history as histories
 from fedmast.columns import FEATURES
@@ -17,25 +18,39 @@ from fedmast.history import History
 from fedmast.judge import Decides, Decision, Judge
 from fedmast.rules import HistorySettings, Rules
 from fedmast.selection import QUORUM
+from fedmast.summary import summarise
+from fl.allocation import empty
 from fl.combine import median_step, trimmed_step, weighted_step
 from fl.defense import Defense, HistoryRequest, Recorder, Round, RunStart, ServerTraining, Step, Verdict
 from fl.packing import State
 from fl.settings import Setup
+from fl.summaries import Summary
 from fl.weights import Layout
 
 SERVER_TRAINED_CLIENTS = 6
 TRIMMED_SHARE = 0.2
+_AVERAGED_AT_ONCE = 1 << 16
+"""Parameters of the baseline, few enough that the temporary arrays stay in the cache."""
 
 
-def feature_table(round: Round, baseline: np.ndarray | None) -> np.ndarray:
-    """The round's features, `[clients, FEATURES]`."""
+def feature_table(round: Round, baseline: np.ndarray | None, summaries: Summary) -> np.ndarray:
+    """The round's features, `[clients, FEATURES]`. `summaries` are those of `fedmast.summary.summarise`."""
     baseline_tensor = None if baseline is None else torch.from_numpy(baseline)
-    return extract(round.updates, round.layout, baseline_tensor)
+    return extract(round.updates, round.layout, baseline_tensor, summaries)
 
 
 def feature_columns(table: np.ndarray) -> dict[str, Any]:
     """Each column of a feature table, by its name."""
     return dict(zip(FEATURES, table.T, strict=True))
+
+
+def moved_baseline(baseline: np.ndarray | None, applied: Tensor) -> np.ndarray:
+    """The baseline update after one more global update. The old one stays as it is."""
+    moved = empty(len(applied)).numpy()
+    for start in range(0, len(moved), _AVERAGED_AT_ONCE):
+        part = slice(start, start + _AVERAGED_AT_ONCE)
+        moved[part] = histories.moving_average(None if baseline is None else baseline[part], applied.numpy()[part])
+    return moved
 
 
 def _read_baseline(path: Path, layout: Layout) -> np.ndarray:
@@ -90,6 +105,9 @@ class Structural(HistorySettings, Defense):
             return HistoryRequest(HistoryRecorder(baseline=self.baseline), self.history_rounds)
         return None
 
+    def summarise_update(self, update: Tensor, layout: Layout) -> Summary:
+        return summarise(update, layout)
+
     def first_state(self, run_start: RunStart) -> State:
         return self._new_judge(self._first_history(run_start)).export()
 
@@ -126,19 +144,19 @@ class Structural(HistorySettings, Defense):
             case "mean":
                 return weighted_step(round, round.samples * accepted)
             case "median":
-                return median_step(round.take(accepted_rows))
+                return median_step(round, among=accepted_rows)
             case "trimmed-mean":
-                return trimmed_step(round.take(accepted_rows), TRIMMED_SHARE)
+                return trimmed_step(round, TRIMMED_SHARE, among=accepted_rows)
         return None
 
     def aggregate(self, round: Round, state: State) -> Verdict:
         judge = self._restore_judge(state or self.first_state(RunStart(round.layout)))
         baseline = judge.history.baseline if round.server_update is None else round.server_update.numpy()
-        table = feature_table(round, baseline)
+        table = feature_table(round, baseline, round.summaries(self.summarise_update))
         decision = judge.decide(round.number, round.clients, table)
         step = self._step(round, decision)
         if step is not None and not decision.events:
-            judge.history.follow(step.update.numpy())
+            judge.history.baseline = moved_baseline(judge.history.baseline, step.update)
         state.update(judge.export())
         return Verdict(
             step=step,

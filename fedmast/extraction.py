@@ -7,16 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedmast.algebra import length, signature_of, stages_of
 from fedmast.columns import FEATURES
+from fedmast.comparison import Reference, compare
+from fedmast.robust import TINY
+from fedmast.summary import BACKBONE, SPECTRAL_STAGES, shape_of, summarise
+from fedmast.threads import threads_for
+from fl.allocation import copy_of, empty
+from fl.columnwise import by_columns
 from fl.stages import by_name
-from fl.weights import STAGES, Layout, Packing
+from fl.summaries import Summary
+from fl.weights import Layout, Packing, is_finite
 
 _NUMBERS_AT_ONCE = 1 << 20
-"""Clients are measured in groups of about this many numbers, so that time and memory stay linear in their count."""
-_TINY = 1e-12
+"""Clients are compared in groups of about this many numbers, so that time and memory stay linear in their count."""
 _BATCHNORM_BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
-_BACKBONE = ("layer1", "layer2", "layer3", "layer4")
-_SPECTRAL_STAGES = ("layer2", "layer3", "layer4", "head")
 
 
 def features(
@@ -43,11 +48,14 @@ def features(
         stages_by_name = {name: str(stage_of(name)) for name in shapes}
     layout = Layout(params=Packing(shapes), buffers=Packing({}), stages=stages_by_name)
 
-    rows = torch.stack([layout.params.flatten(update) for update in updates])
-    finite = rows.isfinite().all(1).tolist()
-    if not all(finite):
-        raise ValueError(f"update {finite.index(False)} is not finite")
-    table = extract(rows, layout, layout.params.flatten(baseline) if baseline else None)
+    rows = empty(len(updates), layout.params.size)
+    with threads_for(layout.params.size):
+        for number, update in enumerate(updates):
+            layout.params.flatten(update, out=rows[number])
+            if not is_finite(rows[number]):
+                raise ValueError(f"update {number} is not finite")
+        flat_baseline = layout.params.flatten(baseline) if baseline else None
+    table = extract(rows, layout, flat_baseline)
     return dict(zip(FEATURES, table.T, strict=True))
 
 
@@ -55,136 +63,82 @@ def _parameter_shapes(update: Mapping[str, Tensor]) -> dict[str, tuple[int, ...]
     return {name: tuple(tensor.shape) for name, tensor in update.items() if not name.endswith(_BATCHNORM_BUFFERS)}
 
 
-def extract(updates: Tensor, layout: Layout, baseline: Tensor | None) -> np.ndarray:
-    """`[clients, FEATURES]` in float64, from finite `[clients, parameters]` on the host. What is undefined is NaN."""
-    count = len(updates)
-    mean = torch.from_numpy(updates.numpy().mean(0, dtype=np.float64))
-    baseline = torch.full_like(mean, torch.nan) if baseline is None else baseline.double()
-    groups = min(count, math.ceil(updates.numel() / _NUMBERS_AT_ONCE))
-    tables = [
-        measure(group.double(), mean=mean, count=count, baseline=baseline, layout=layout)
-        for group in updates.tensor_split(groups)
-    ]
-    return torch.cat(tables).nan_to_num(nan=torch.nan, posinf=torch.nan, neginf=torch.nan).numpy()
+def extract(updates: Tensor, layout: Layout, baseline: Tensor | None, summaries: Summary | None = None) -> np.ndarray:
+    """`[clients, FEATURES]` in float64, from finite `[clients, parameters]` on the host. What is undefined is NaN.
+
+    `summaries` has each update's `summarise`, stacked, if those have been made already.
+    """
+    if summaries is None:
+        each = [summarise(update, layout) for update in updates]
+        summaries = {name: torch.stack([summary[name] for summary in each]) for name in each[0]}
+    with threads_for(layout.params.size):
+        table = _round_table(updates, layout, baseline, summaries)
+    return table.nan_to_num(nan=torch.nan, posinf=torch.nan, neginf=torch.nan).numpy()
+
+
+def _round_table(updates: Tensor, layout: Layout, baseline: Tensor | None, summaries: Summary) -> Tensor:
+    count, width = updates.shape
+    if baseline is None:
+        baseline = torch.tensor(torch.nan).expand(width)
+    reference = Reference(mean=_mean(updates), count=count, baseline=copy_of(baseline, torch.float64), layout=layout)
+
+    groups = updates.tensor_split(min(count, math.ceil(updates.numel() / _NUMBERS_AT_ONCE)))
+    room = empty(*groups[0].shape, dtype=torch.float64)  # the first group is the largest
+    tables = []
+    first = 0
+    for group in groups:
+        wide = room[: len(group)].copy_(group)
+        own = {name: values[first : first + len(group)] for name, values in summaries.items()}
+        compared = compare(wide, stages_of(wide, layout), own["signature"], reference)
+        tables.append(_table(compared, own, layout))
+        first += len(group)
+    return torch.cat(tables)
+
+
+def _mean(updates: Tensor) -> Tensor:
+    """`[parameters]` in float64."""
+    return by_columns(lambda block: torch.from_numpy(block.double().numpy().mean(0)), updates)
 
 
 def measure(updates: Tensor, *, mean: Tensor, count: int, baseline: Tensor, layout: Layout) -> Tensor:
     """`[updates, FEATURES]` for some of a round's `count` updates, whose `mean` is given. All is in float64.
 
     The features can be differentiated. Autograd adds up their gradients in the reverse of the order in which they
-    are computed here, so another order would round `white-box`'s updates differently.
+    are computed, here and in all that this calls, so another order would round `white-box`'s updates differently.
     """
-    stages = {stage: _stage(updates, layout, stage) for stage in STAGES}
+    stages = stages_of(updates, layout)
+    signature = signature_of(stages)
+    reference = Reference(mean=mean, count=count, baseline=baseline, layout=layout)
+    compared = compare(updates, stages, signature, reference)
+    return _table(compared, {"signature": signature} | shape_of(updates, stages, layout), layout)
 
-    # Norms.
-    signature = torch.stack([_length(stages[stage]) for stage in STAGES], dim=1)
-    mean_signature = torch.stack([_length(_stage(mean, layout, stage)) for stage in STAGES])
-    found = {f"{stage}_norm": signature[:, column] for column, stage in enumerate(STAGES)}
-    norm = _length(signature)
-    found["norm"] = norm
 
-    # Against the round's mean, and against the baseline.
-    to_mean = _Comparison(updates, norm, mean)
-    to_baseline = _Comparison(updates, norm, baseline)
-    found["dist_to_mean"] = to_mean.distance()
-    found["cos_to_mean"] = to_mean.cos()
-    found["dist_to_baseline"] = to_baseline.distance()
-    found["cos_to_baseline"] = to_baseline.cos()
-    found["cos_to_others"] = to_mean.cos_to_others(count)
-    found["signature_cos"] = _Comparison(signature, norm, mean_signature).cos()
-    layer4_to_mean = _Comparison(stages["layer4"], found["layer4_norm"], _stage(mean, layout, "layer4"))
-    found["layer4_cos_to_mean"] = layer4_to_mean.cos()
-    head_to_mean = _Comparison(stages["head"], found["head_norm"], _stage(mean, layout, "head"))
-    found["head_cos_to_others"] = head_to_mean.cos_to_others(count)
+def _table(compared: dict[str, Tensor], own: Summary, layout: Layout) -> Tensor:
+    """`[updates, FEATURES]`: those from `compare`, and the rest from the updates' own summaries."""
+    found = dict(compared)
+    found["class_entropy"] = _entropy(own["class_norms"])
 
-    # The head's weight matrix.
-    head = layout.params.rows(updates, layout.head)
-    found["head_sign_agreement"] = _sign_agreement(head, layout.params.rows(baseline, layout.head))
-    found["class_entropy"] = _entropy(_length(head))
-
-    # The shape of each stage's values.
-    skewness = {}
+    # The shape of each stage's values: population skewness and excess kurtosis, which are NaN without variance.
     kurtosis = {}
-    for stage in _BACKBONE:
-        skewness[stage], kurtosis[stage] = _skewness_and_kurtosis(stages[stage])
-    found["layer4_skewness"] = skewness["layer4"]
+    for stage in BACKBONE:
+        variance = own[f"{stage}_variance"]
+        variance = variance.where(variance >= TINY, torch.nan)
+        if stage == "layer4":
+            found["layer4_skewness"] = own["layer4_third_moment"] / variance**1.5
+        kurtosis[stage] = own[f"{stage}_fourth_moment"] / variance**2 - 3
     found["layer3_kurtosis"] = kurtosis["layer3"]
     found["backbone_kurtosis"] = torch.stack(list(kurtosis.values())).nan_to_num().amax(0)
-    largest = torch.maximum(stages["layer4"].amax(1), -stages["layer4"].amin(1))
-    found["layer4_peak"] = largest / found["layer4_norm"]
+    found["layer4_peak"] = own["layer4_largest"] / found["layer4_norm"]
 
     # Where the energy lies.
-    found["head_share"] = found["head_norm"] / norm
-    found["head_to_backbone"] = found["head_norm"] / signature[:, :-1].sum(1)
+    found["head_share"] = found["head_norm"] / found["norm"]
+    found["head_to_backbone"] = found["head_norm"] / own["signature"][:, :-1].sum(1)
     found["head_share_x_kurtosis"] = found["head_share"] * found["backbone_kurtosis"]
 
-    for stage in _SPECTRAL_STAGES:
-        found[f"{stage}_top_sv"], found[f"{stage}_entropy"] = _spectrum(updates, layout, stage)
+    for stage in SPECTRAL_STAGES:
+        spectra = [own[f"singular_values/{name}"] for name in layout.matrices(stage)]
+        found[f"{stage}_top_sv"], found[f"{stage}_entropy"] = _top_sv_and_entropy(spectra, len(found["norm"]))
     return torch.stack([found[name] for name in FEATURES], dim=1)
-
-
-def _stage(flat: Tensor, layout: Layout, stage: str) -> Tensor:
-    """That stage's part of `[..., parameters]`. A stage without parameters reads as one zero."""
-    parts = [layout.params.slices[name] for name in layout.names(stage)]
-    if not parts:
-        return flat.new_zeros(*flat.shape[:-1], 1)
-    span = slice(parts[0].start, parts[-1].stop)
-    is_contiguous = sum(part.stop - part.start for part in parts) == span.stop - span.start
-    if is_contiguous:
-        return flat[..., span]
-    return torch.cat([flat[..., part] for part in parts], dim=-1)
-
-
-def _matmul(a: Tensor, b: Tensor) -> Tensor:
-    """`a @ b`. In float64, NumPy's is about twice as fast as torch's, but has no gradient."""
-    if a.requires_grad or b.requires_grad:
-        return a @ b
-    return torch.from_numpy(np.asarray(a.numpy() @ b.numpy()))
-
-
-def _dots(rows: Tensor, others: Tensor) -> Tensor:
-    """Dot products along the last dimension."""
-    return _matmul(rows[..., None, :], others[..., None])[..., 0, 0]
-
-
-def _length(rows: Tensor) -> Tensor:
-    """L2 norms along the last dimension."""
-    return _dots(rows, rows).sqrt()
-
-
-class _Comparison:
-    """Rows against one vector. In float64, three dot products give all that is needed without a copy of the rows."""
-
-    def __init__(self, rows: Tensor, lengths: Tensor, vector: Tensor) -> None:
-        self.lengths = lengths
-        self.dots = _dots(rows, vector)
-        self.vector_length = _length(vector)
-
-    def cos(self) -> Tensor:
-        return self.dots / (self.lengths * self.vector_length + _TINY)
-
-    def distance(self, times: float = 1) -> Tensor:
-        """To that multiple of the vector."""
-        squared = self.lengths**2 - 2 * times * self.dots + (times * self.vector_length) ** 2
-        return squared.clamp(min=0).sqrt()
-
-    def cos_to_others(self, count: int) -> Tensor:
-        """If the vector is the mean of `count` rows: the cosine to the mean of the others. NaN if there are none."""
-        # The others' sum is `count * vector - row`.
-        others_lengths = self.distance(times=count)
-        dots = count * self.dots - self.lengths**2
-        # Below this, the others' sum is lost in the rounding of the row's own share.
-        dots = dots.where(others_lengths > 1e-7 * self.lengths, 0)
-        if count <= 1:
-            return dots * torch.nan
-        return dots / (self.lengths * others_lengths + _TINY * (count - 1))
-
-
-def _sign_agreement(matrices: Tensor, other: Tensor) -> Tensor:
-    """For each matrix, the share of the entries that moved in both whose sign is that of `other`."""
-    moved = (matrices.abs() > _TINY) & (other.abs() > _TINY)
-    agreeing = moved & ((matrices > 0) == (other > 0))
-    return agreeing.sum((1, 2)).double() / moved.sum((1, 2))
 
 
 def _entropy(values: Tensor) -> Tensor:
@@ -193,33 +147,13 @@ def _entropy(values: Tensor) -> Tensor:
     return torch.special.entr(shares.clamp(min=1e-300)).sum(-1)  # at 0 the gradient would be infinite
 
 
-def _skewness_and_kurtosis(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's population skewness and excess kurtosis; NaN for a row without variance."""
-    centred = rows - rows.mean(1, keepdim=True)
-    squares = centred * centred
-    variance = squares.mean(1)
-    variance = variance.where(variance >= _TINY, torch.nan)
-    third_moment = _dots(centred, squares) / rows.shape[1]
-    fourth_moment = _dots(squares, squares) / rows.shape[1]
-    return third_moment / variance**1.5, fourth_moment / variance**2 - 3
-
-
-def _singular_values(matrices: Tensor) -> Tensor:
-    """Of `[updates, rows, columns]`, rising."""
-    if matrices.shape[1] > matrices.shape[2]:
-        matrices = matrices.mT
-    # The eigenvalues of the small Gram matrix are the squared singular values, at a fraction of an SVD's cost.
-    return torch.linalg.eigvalsh(_matmul(matrices, matrices.mT)).relu().sqrt()
-
-
-def _spectrum(updates: Tensor, layout: Layout, stage: str) -> tuple[Tensor, Tensor]:
-    """A stage's top_sv and entropy: the means over its matrices, weighted by their norms. 0 if it did not move."""
-    top_sv = updates.new_zeros(len(updates))
-    entropy = updates.new_zeros(len(updates))
-    total_weight = updates.new_zeros(len(updates))
-    for name in layout.matrices(stage):
-        singular = _singular_values(layout.params.rows(updates, name))
-        frobenius = _length(singular)
+def _top_sv_and_entropy(spectra: list[Tensor], count: int) -> tuple[Tensor, Tensor]:
+    """For `count` updates, the means over a stage's matrices, weighted by their norms. 0 if it did not move."""
+    top_sv = torch.zeros(count, dtype=torch.float64)
+    entropy = torch.zeros(count, dtype=torch.float64)
+    total_weight = torch.zeros(count, dtype=torch.float64)
+    for singular in spectra:
+        frobenius = length(singular)
         top_sv += (frobenius * singular[:, -1] / singular.sum(1)).nan_to_num()
         entropy += (frobenius * _entropy(singular)).nan_to_num()
         total_weight += frobenius

@@ -83,10 +83,6 @@ class History:
         self.raw = _statistics(admitted_raw, least_mad=1e-9, least_features=7)
         self.z = _statistics(admitted_z, least_mad=0.1, least_features=11)
 
-    def follow(self, applied: np.ndarray) -> None:
-        """Move the baseline toward a global update that was applied."""
-        self.baseline = moving_average(self.baseline, applied)
-
 
 def files(name: str, history: History, made_for: dict[str, Any], baseline: dict[str, np.ndarray]) -> dict[str, bytes]:
     """The contents of the JSON file `name`, and of the baseline's file beside it, by file name."""

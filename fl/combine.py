@@ -1,51 +1,83 @@
-"""The tensor algebra that defenses share. Rows are clients."""
+"""The tensor algebra that defenses share. Rows are clients.
 
-import numpy as np
+Where a function takes `plus`, it gives what it would for `rows + plus`, without making that sum for all at once.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
 import torch
 from torch import Tensor
 
+from fl.allocation import copy_of, empty
+from fl.columnwise import by_columns, sorted_columns
 from fl.defense import Round, Step
 
 _BLOCK = 1 << 16
 """Numbers that are widened to float64 at a time, few enough to stay in the cache."""
 _LEAST_BLOCK_WIDTH = 512
+_ROWS_AT_ONCE = 4
+"""BLAS multiplies this many rows with a vector together, so groups of a multiple of it round as the whole does."""
+_MOST_WIDENED = 1 << 24
+"""Numbers in a group of whole rows, unless `_ROWS_AT_ONCE` rows have more."""
+_LINE = 8
+"""Numbers of float64 in a cache line."""
 _TINY = 1e-12
 """Added to a product of norms, so that the cosine with a zero vector is 0."""
 
 
-def _blocks(rows: Tensor) -> tuple[Tensor, ...]:
-    """The columns in groups, each with all the rows."""
-    return rows.split(max(_LEAST_BLOCK_WIDTH, _BLOCK // len(rows)), dim=1)
+def _wide_blocks(rows: Tensor, plus: Tensor | None) -> Iterator[Tensor]:
+    """The columns in groups, each with all the rows, in float64."""
+    width = max(_LEAST_BLOCK_WIDTH, _BLOCK // len(rows))
+    for number, block in enumerate(rows.split(width, dim=1)):
+        if plus is None:
+            yield block.double()
+            continue
+        start = number * width
+        summed = block + plus[start : start + width]
+        yield (
+            _aligned_as_in_the_whole(summed, start, rows.shape[1]) if summed.dtype == torch.float64 else summed.double()
+        )
 
 
-def gram(rows: Tensor) -> Tensor:
+def _aligned_as_in_the_whole(block: Tensor, start: int, columns: int) -> Tensor:
+    """A copy of a matrix's block of columns from `start` on. BLAS rounds by where in a cache line each row begins."""
+    offset = start % _LINE
+    least_stride = offset + block.shape[1]
+    stride = least_stride + (columns - least_stride) % _LINE
+    return block.new_empty(len(block), stride)[:, offset:least_stride].copy_(block)
+
+
+def gram(rows: Tensor, plus: Tensor | None = None) -> Tensor:
     """All dot products, `[clients, clients]`.
 
     They are in float64, where no finite update overflows and near ones keep their distance.
     """
     total = torch.zeros(len(rows), len(rows), dtype=torch.float64)
-    for block in _blocks(rows):
-        wide = block.double()
+    for wide in _wide_blocks(rows, plus):
         total.addmm_(wide, wide.T)
     return total
 
 
-def norms(rows: Tensor) -> Tensor:
+def norms(rows: Tensor, plus: Tensor | None = None) -> Tensor:
     """Each row's L2 norm, `[clients]` in float64."""
-    by_block = [block.double().norm(dim=1) for block in _blocks(rows)]
+    by_block = [wide.norm(dim=1) for wide in _wide_blocks(rows, plus)]
     return torch.stack(by_block).norm(dim=0)
 
 
-def cosines(rows: Tensor) -> Tensor:
+def cosines(rows: Tensor, plus: Tensor | None = None) -> Tensor:
     """Of every pair, `[clients, clients]` in float64."""
-    products = gram(rows)
+    products = gram(rows, plus)
     lengths = products.diagonal().sqrt()
     return products / (lengths[:, None] * lengths + _TINY)
 
 
 def cosines_to(rows: Tensor, other: Tensor) -> Tensor:
     """Of each row with one vector, `[clients]` in float64."""
-    return rows.double() @ other.double() / (norms(rows) * other.double().norm() + _TINY)
+    wide_other = other.double()
+    group_size = _ROWS_AT_ONCE * max(1, _MOST_WIDENED // (_ROWS_AT_ONCE * max(1, len(other))))
+    products = torch.cat([copy_of(group, torch.float64) @ wide_other for group in rows.split(group_size)])
+    return products / (norms(rows) * wide_other.norm() + _TINY)
 
 
 def squared_distances(rows: Tensor) -> Tensor:
@@ -55,28 +87,35 @@ def squared_distances(rows: Tensor) -> Tensor:
     return (squares[:, None] + squares - (products + products.T)).clamp(min=0)
 
 
-def manhattan_distances(rows: Tensor) -> Tensor:
+def manhattan_distances(rows: Tensor, plus: Tensor | None = None) -> Tensor:
     """L1 distances, `[clients, clients]` in float64."""
     upper = torch.zeros(len(rows), len(rows), dtype=torch.float64)
     first, second = torch.triu_indices(len(rows), len(rows), offset=1)
-    upper[first, second] = sum(torch.pdist(block.double(), p=1) for block in _blocks(rows))
+    upper[first, second] = sum(torch.pdist(wide, p=1) for wide in _wide_blocks(rows, plus))
     return upper + upper.T
 
 
 def kth_smallest(rows: Tensor, k: int) -> Tensor:
     """Along the first dimension, counting from 1."""
-    return _sorted(rows)[k - 1]
+    return by_columns(lambda block: sorted_columns(block, slice(k - 1, k))[0], rows)
 
 
-def _sorted(rows: Tensor) -> Tensor:
-    # NumPy sorts short columns several times faster than torch.
-    return torch.from_numpy(np.sort(rows.numpy(), axis=0))
+def median(rows: Tensor, among: Tensor | None = None) -> Tensor:
+    """Along the first dimension, of all rows or of those numbers.
+
+    With an even count it is the mean of the middle two, unlike `torch.median`.
+    """
+    return by_columns(_median, rows, among)
 
 
-def median(rows: Tensor) -> Tensor:
-    """Along the first dimension. With an even count, the mean of the middle two, unlike `torch.median`."""
-    ordered = _sorted(rows)
-    return ordered[(len(rows) - 1) // 2] / 2 + ordered[len(rows) // 2] / 2
+def _median(rows: Tensor) -> Tensor:
+    middle = sorted_columns(rows, slice((len(rows) - 1) // 2, len(rows) // 2 + 1))
+    return middle[0] / 2 + middle[-1] / 2
+
+
+def sign_sums(rows: Tensor) -> Tensor:
+    """For each column, the count of its positive values less that of its negative ones."""
+    return by_columns(lambda block: block.sign().sum(0), rows)
 
 
 def clip_factors(lengths: Tensor, bound: Tensor | float) -> Tensor:
@@ -87,7 +126,9 @@ def clip_factors(lengths: Tensor, bound: Tensor | float) -> Tensor:
 def weighted_step(round: Round, weights: Tensor, scales: Tensor | float = 1.0) -> Step:
     """The weighted mean. `scales` multiply the updates alone, so that variances stay positive."""
     shares = weights.double() / weights.sum()
-    return Step((shares * scales).float() @ round.updates, shares.float() @ round.buffers)
+    factors = (shares * scales).float()
+    update = torch.mm(factors[None], round.updates, out=empty(1, round.updates.shape[1]))[0]
+    return Step(update, shares.float() @ round.buffers)
 
 
 def clipped_step(round: Round, weights: Tensor, bound: Tensor | float, noise: float = 0) -> Step:
@@ -98,19 +139,20 @@ def clipped_step(round: Round, weights: Tensor, bound: Tensor | float, noise: fl
     return Step(update, buffers)
 
 
-def median_step(round: Round) -> Step:
-    """Each coordinate's median."""
-    return Step(median(round.updates), median(round.buffers))
+def median_step(round: Round, among: Tensor | None = None) -> Step:
+    """Each coordinate's median. `among` has the row numbers that count, and saves the copy of `round.take`."""
+    return Step(median(round.updates, among), median(round.buffers, among))
 
 
-def trimmed_step(round: Round, share: float) -> Step:
-    """For each coordinate, the mean without `floor(share * n)` values at each end."""
-    cut = share_of(len(round), share)
-    return Step(_trimmed_mean(round.updates, cut), _trimmed_mean(round.buffers, cut))
+def trimmed_step(round: Round, share: float, among: Tensor | None = None) -> Step:
+    """For each coordinate, the mean without `floor(share * n)` values at each end. `among` is as in `median_step`."""
+    trimmed_mean = partial(_trimmed_mean, share=share)
+    return Step(by_columns(trimmed_mean, round.updates, among), by_columns(trimmed_mean, round.buffers, among))
 
 
-def _trimmed_mean(rows: Tensor, cut: int) -> Tensor:
-    middle = _sorted(rows)[cut : len(rows) - cut]
+def _trimmed_mean(rows: Tensor, share: float) -> Tensor:
+    cut = share_of(len(rows), share)
+    middle = sorted_columns(rows, slice(cut, len(rows) - cut))
     return (middle / len(middle)).sum(0)  # divided first, so that no sum of finite values overflows
 
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
+import torch
 from torch import Tensor
 
 from fl.packing import State
 from fl.randomness import Stream
 from fl.settings import Component
+from fl.summaries import ReadySummaries, Summarise, Summary, stack_summaries, summary_of
 from fl.weights import Layout, Weights
 
 
@@ -42,19 +44,39 @@ class Round:
     """For a defense with `needs_model`: any weights' logits on that many inputs of noise."""
     server_update: Tensor | None = None
     """The mean update from the defense's `server_training`."""
+    ready_summaries: Sequence[ReadySummaries] = ()
+    """Those that came with the updates. Read them through `summaries`."""
 
     def __len__(self) -> int:
         return len(self.clients)
 
+    def summaries(self, summarise: Summarise) -> dict[str, Tensor]:
+        """What `summarise` gives for each update: by name, `[clients, ...]` on the host.
+
+        In a run, those of the defense's `summarise_update` are there already. Any others are computed now.
+        """
+        for ready in self.ready_summaries:
+            if ready.are_of(summarise, self.updates):
+                return stack_summaries(ready.summaries)
+        host = torch.device("cpu")
+        return stack_summaries([summary_of(update, summarise, self.layout, host) for update in self.updates])
+
     def take(self, rows: Tensor) -> "Round":
         """The round of only those rows, in that order."""
         clients = [self.clients[row] for row in rows.tolist()]
+        updates = self.updates[rows]
+        still_ready = [
+            ReadySummaries(ready.summarise, updates, [ready.summaries[row] for row in rows.tolist()])
+            for ready in self.ready_summaries
+            if ready.are_of(ready.summarise, self.updates)
+        ]
         return replace(
             self,
             clients=clients,
             samples=self.samples[rows],
-            updates=self.updates[rows],
+            updates=updates,
             buffers=self.buffers[rows],
+            ready_summaries=still_ready,
         )
 
 
@@ -109,6 +131,18 @@ class Defense(Component):
 
     def history_request(self) -> HistoryRequest | None:
         return None
+
+    def summarise_update(self, update: Tensor, layout: Layout) -> Summary:
+        """What it measures of one finite update alone, `[parameters]`, as small tensors by name.
+
+        A run calls it where the update was made, and on that device. It must depend on nothing but its arguments and
+        the settings. `aggregate` gets the results from `round.summaries(self.summarise_update)`.
+        """
+        return {}
+
+    @property
+    def summarises_updates(self) -> bool:
+        return type(self).summarise_update is not Defense.summarise_update
 
     def first_state(self, run_start: RunStart) -> State:
         """What it knows before the first round."""

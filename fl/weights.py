@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+
+from fl.allocation import stacked
 
 STAGES = ("stem", "layer1", "layer2", "layer3", "layer4", "head")
 
@@ -27,13 +30,36 @@ class Weights(NamedTuple):
         return Weights(self.params.clone(), self.buffers.clone())
 
     def is_finite(self) -> bool:
-        return bool(self.params.isfinite().all() and self.buffers.isfinite().all())
+        return is_finite(self.params) and is_finite(self.buffers)
 
     def hash(self) -> str:
         digest = hashlib.sha256()
         for vector in self:
             digest.update(vector.contiguous().numpy(force=True).data)
         return digest.hexdigest()[:16]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled as arrays, which pass into Ray's object store with one copy, where tensors take several."""
+        if all(_is_host_vector(vector) for vector in self):
+            return _from_arrays, (self.params.numpy(), self.buffers.numpy())
+        return Weights, (self.params, self.buffers)
+
+
+def _is_host_vector(tensor: Tensor) -> bool:
+    return tensor.is_cpu and tensor.dim() == 1 and tensor.dtype == torch.float32 and not tensor.requires_grad
+
+
+def _from_arrays(params: np.ndarray, buffers: np.ndarray) -> Weights:
+    """With memory of their own, since that of the object store is shared and read-only."""
+    return Weights(stacked([params], len(params))[0], stacked([buffers], len(buffers))[0])
+
+
+def is_finite(values: Tensor) -> bool:
+    """Its extremes are finite exactly when all of it is, and they cost no temporary copy."""
+    if not values.numel():
+        return True
+    least, most = values.detach().aminmax()
+    return math.isfinite(least) and math.isfinite(most)
 
 
 @dataclass(frozen=True)
@@ -68,8 +94,8 @@ class Packing:
         """One tensor of `[..., size]` as `[..., its first dimension, the rest]`, sharing memory."""
         return flat[..., self.slices[name]].unflatten(-1, (math.prod(self.shapes[name][:1]), -1))
 
-    def flatten(self, tensors: Mapping[str, Tensor]) -> Tensor:
-        flat = torch.empty(self.size)
+    def flatten(self, tensors: Mapping[str, Tensor], out: Tensor | None = None) -> Tensor:
+        flat = torch.empty(self.size) if out is None else out
         for name, view in self.views(flat).items():
             view.copy_(torch.as_tensor(tensors[name]).detach())
         return flat

@@ -4,7 +4,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fl.combine import clipped_step, cosines_to, median, norms
+from fl.combine import clipped_step, cosines_to, median, norms, sign_sums
 from fl.defense import Defense, Round, Verdict
 from fl.packing import State
 
@@ -40,8 +40,10 @@ class AlignIns(Defense):
 
     def _sign_agreement(self, updates: Tensor) -> Tensor:
         """For each client, the share of its largest coordinates whose sign is the majority's."""
-        signs = updates.sign()
-        majority = signs.sum(0).sign()
+        majority = sign_sums(updates).sign()
         count = max(1, int(self.top * updates.shape[1]))
-        largest = updates.abs().topk(count, sorted=False).indices
-        return (signs == majority).gather(1, largest).double().mean(1)
+        shares = []
+        for update in updates:
+            largest = update.abs().topk(count, sorted=False).indices
+            shares.append((update.sign() == majority)[largest].double().mean())
+        return torch.stack(shares)

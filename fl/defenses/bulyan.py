@@ -1,11 +1,13 @@
 """Bulyan (El Mhamdi et al., ICML 2018)."""
 
+from functools import partial
 from typing import Self
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
+from fl.columnwise import by_columns
 from fl.combine import chosen, kth_smallest, median, squared_distances
 from fl.defense import Defense, Round, Step, Verdict
 from fl.defenses.multi_krum import assumed_attackers, krum_order
@@ -56,7 +58,7 @@ class Bulyan(Defense):
         n = len(round)
         f = 1 if self.f is None else self.f
         f = max(0, min(f, _most_attackers(n)))  # updates that were not finite have left the round
-        picked = _repeated_krum(squared_distances(round.updates), f, count=n - 2 * f)
-        update = mean_near_median(round.updates[picked], count=n - 4 * f)
+        picked = torch.tensor(_repeated_krum(squared_distances(round.updates), f, count=n - 2 * f))
+        update = by_columns(partial(mean_near_median, count=n - 4 * f), round.updates, among=picked)
         step = Step(update, round.buffers[picked].mean(0))
-        return Verdict(step, chosen(torch.tensor(picked), n), policy="trimmed-mean")
+        return Verdict(step, chosen(picked, n), policy="trimmed-mean")

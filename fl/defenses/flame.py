@@ -24,12 +24,10 @@ class Flame(Defense):
 
     def aggregate(self, round: Round, state: State) -> Verdict:
         assert round.model
-        points = round.updates
-        if self.cluster == "models":
-            points = round.updates.double() + round.model.params
+        origin = round.model.params.double() if self.cluster == "models" else None
 
         # A cluster holds a majority, so there is at most one.
-        labels = hdbscan(1 - cosines(points), min_cluster_size=len(round) // 2 + 1)
+        labels = hdbscan(1 - cosines(round.updates, plus=origin), min_cluster_size=len(round) // 2 + 1)
         accepted = labels != NO_CLUSTER
         events = []
         if not accepted.any():

@@ -9,11 +9,12 @@ from fl.defense import Defense, Round, Verdict
 from fl.packing import State
 
 
-def _distance_sums(models: Tensor) -> Tensor:
+def _distance_sums(updates: Tensor, params: Tensor) -> Tensor:
     """`[clients, 3]`: each model's distances to all the others, summed, by angle, by L1 and by norm."""
-    lengths = norms(models)
-    by_angle = (1 - cosines(models)).square()
-    by_manhattan = manhattan_distances(models)
+    origin = params.double()
+    lengths = norms(updates, plus=origin)
+    by_angle = (1 - cosines(updates, plus=origin)).square()
+    by_manhattan = manhattan_distances(updates, plus=origin)
     by_norm = (lengths[:, None] - lengths).abs()
     return torch.stack([by_angle.sum(1), by_manhattan.sum(1), by_norm.sum(1)], dim=1)
 
@@ -37,8 +38,7 @@ class MultiMetrics(Defense):
 
     def aggregate(self, round: Round, state: State) -> Verdict:
         assert round.model
-        models = round.updates.double() + round.model.params
-        scores = _whitened_scores(_distance_sums(models))
+        scores = _whitened_scores(_distance_sums(round.updates, round.model.params))
         keep = max(1, share_of(len(round), self.keep))
         accepted = chosen(scores.argsort(stable=True)[:keep], len(round))
         return Verdict(weighted_step(round, round.samples * accepted), accepted, columns={"distance": scores})

@@ -20,7 +20,7 @@ class Rfa(Defense):
     def aggregate(self, round: Round, state: State) -> Verdict:
         step = weighted_step(round, round.samples)
         for _ in range(self.iterations):
-            distances = norms(round.updates - step.update).clamp(min=self.floor)
+            distances = norms(round.updates, plus=-step.update).clamp(min=self.floor)
             weights = round.samples / distances
             step = weighted_step(round, weights)
         return Verdict(step, policy="geometric-median", columns={"weight": weights / weights.sum()})

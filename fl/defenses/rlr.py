@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field
 
-from fl.combine import weighted_step
+from fl.combine import sign_sums, weighted_step
 from fl.defense import Defense, Round, Step, Verdict
 from fl.packing import State
 from fl.settings import Setup
@@ -30,5 +30,5 @@ class Rlr(Defense):
     def aggregate(self, round: Round, state: State) -> Verdict:
         update, buffers = weighted_step(round, round.samples)
         theta = self.theta or _default_theta(len(round))
-        agreed = round.updates.sign().sum(0).abs() >= theta
+        agreed = sign_sums(round.updates).abs() >= theta
         return Verdict(Step(update.where(agreed, -update), buffers))

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
 
-from fl.attack import Attacker, Campaign, Coalition, carry_out
+from fl.attack import Attacker, Campaign, Coalition, Submission, carry_out
 from fl.federation.context import RunContext
 from fl.federation.messages import Broadcast, ClientUpdate, EvaluationResult, Snapshot, TrainingResult
+from fl.federation.summarising import summarisers, with_summaries
 from fl.packing import moved
 from fl.recipes import Recipe
 from fl.training.evaluation import TriggeredCounts
@@ -63,7 +64,8 @@ class HonestJob:
                 recipe=self._recipe(context, client),
                 stream=context.client_stream(self.round, client),
             )
-        return _train_honestly("train", trainings, learner)
+        result = _train_honestly("train", trainings, learner)
+        return with_summaries(result, summarisers(context.defense, given.observer), learner)
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ def _train_honestly(
     updates = {}
     for (client, training), result in zip(trainings.items(), results, strict=True):
         params, buffers = result.to("cpu")
-        updates[client] = ClientUpdate((params - training.start.params).numpy(), buffers.numpy())
+        updates[client] = ClientUpdate.of(Submission(params - training.start.params, buffers))
     seconds = time.perf_counter() - began
     return TrainingResult(phase=phase, updates=updates, seconds=seconds, kernels=learner.take_kernels())
 
@@ -123,13 +125,14 @@ class AttackJob:
         state = moved(given.coalition, learner.device) if isinstance(context.attack, Coalition) else None
         submissions = carry_out(context.attack, attackers, state)
         updates = {client: ClientUpdate.of(sent) for client, sent in zip(self.ranks, submissions, strict=True)}
-        return TrainingResult(
+        result = TrainingResult(
             phase="attack",
             updates=updates,
             seconds=time.perf_counter() - began,
             kernels=learner.take_kernels(),
             coalition=moved(state, "cpu"),
         )
+        return with_summaries(result, summarisers(context.defense, given.observer), learner)
 
     def _attacker(self, client: int, context: RunContext, learner: Learner, given: Broadcast) -> Attacker:
         rank, device = self.ranks[client], learner.device

@@ -6,9 +6,11 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from fl.attack import Submission
+from fl.federation.observer import Observer
 from fl.packing import State
+from fl.summaries import SentSummary
 from fl.training.evaluation import CleanCounts, TriggeredCounts
-from fl.weights import Weights
+from fl.weights import Weights, is_finite
 
 
 class Broadcast(NamedTuple):
@@ -20,6 +22,8 @@ class Broadcast(NamedTuple):
     coalition: State
     defense: State | None
     """Only in a run whose attack is an `Insider`."""
+    observer: Observer | None = None
+    """So that the jobs can summarise their updates for it."""
 
     def copy(self) -> "Broadcast":
         """One whose weights can be changed in place."""
@@ -36,18 +40,28 @@ class Snapshot(NamedTuple):
     """The last model before the attack began, if the attack changes its trigger."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ClientUpdate:
     """A submission on its way. It holds arrays, which pass between processes without a copy, where tensors do not."""
 
     update: np.ndarray
     buffers: np.ndarray
-    notes: dict[str, Any] = field(default_factory=dict)
-    claimed_samples: int | None = None
+    is_finite: bool
+    """Whether all of both is."""
+    notes: dict[str, Any]
+    claimed_samples: int | None
+    summaries: dict[str, SentSummary] = field(default_factory=dict)
+    """Of a finite update: the defense's under `defense`, and the observer's under `logging`."""
 
     @classmethod
     def of(cls, submission: Submission) -> Self:
-        return cls(submission.update.numpy(), submission.buffers.numpy(), submission.notes, submission.samples)
+        return cls(
+            update=submission.update.numpy(),
+            buffers=submission.buffers.numpy(),
+            is_finite=is_finite(submission.update) and is_finite(submission.buffers),
+            notes=submission.notes,
+            claimed_samples=submission.samples,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +74,8 @@ class TrainingResult:
     kernels: str
     coalition: State | None = None
     """Its state after this round, if a coalition did the work."""
+    summary_seconds: dict[str, float] = field(default_factory=dict)
+    """What the updates' summaries took, by phase. It is no part of `seconds`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,10 +7,15 @@ from torch import Tensor
 
 from fl.defense import Round
 from fl.packing import State
+from fl.summaries import Summary
+from fl.weights import Layout
 
 
 class Observer(Protocol):
-    """Its `state` starts empty, and is checkpointed."""
+    """Its `state` starts empty, and is checkpointed. It is itself sent to the jobs, so it holds nothing large."""
+
+    def summarise_update(self, update: Tensor, layout: Layout) -> Summary:
+        """As `Defense.summarise_update`."""
 
     def columns(self, round: Round, state: State) -> Mapping[str, Any]:
         """Values for each client, by name. It sees the round's finite updates before the defense does."""

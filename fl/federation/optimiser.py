@@ -6,6 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from fl.allocation import empty
 from fl.packing import State
 from fl.settings import Named, Settings
 
@@ -32,7 +33,7 @@ class ServerOptimiser(Settings):
 
     def _sgd(self, step: Tensor, state: State) -> tuple[Tensor, State]:
         if not self.momentum:
-            return self.lr * step, {}
+            return torch.mul(step, self.lr, out=empty(*step.shape, dtype=step.dtype)), {}
         velocity = self.momentum * state.get("velocity", 0) + step
         return self.lr * velocity, {"velocity": velocity}
 

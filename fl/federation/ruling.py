@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fl.allocation import empty
 from fl.defense import Defense, Round, Step, Verdict
 from fl.federation.optimiser import ServerOptimiser
 from fl.packing import State
-from fl.weights import Weights
+from fl.weights import Weights, is_finite
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,8 @@ class Screened:
 
     @classmethod
     def of(cls, round: Round) -> "Screened":
-        finite = _is_finite(round.updates) & _is_finite(round.buffers)
         by_id = sorted(range(len(round)), key=round.clients.__getitem__)
-        rows = [row for row in by_id if finite[row]]
+        rows = [row for row in by_id if is_finite(round.updates[row]) and is_finite(round.buffers[row])]
         if rows == list(range(len(round))):
             return cls(round, rows, len(round))
         return cls(round.take(torch.tensor(rows, dtype=torch.int64)), rows, len(round))
@@ -57,13 +57,6 @@ class Screened:
             raise ValueError(f"the defense gave {len(values)} values for {len(self.rows)} clients")
         by_row = dict(zip(self.rows, values, strict=True))
         return [by_row.get(row, missing) for row in range(self.total)]
-
-
-def _is_finite(rows: Tensor) -> Tensor:
-    """For each row. Its extremes are finite exactly when all of it is, and they cost no temporary copy."""
-    if not rows.shape[1]:
-        return torch.ones(len(rows), dtype=torch.bool)
-    return rows.amin(1).isfinite() & rows.amax(1).isfinite()
 
 
 def rule(defense: Defense, round: Round, model: Weights, state: State) -> Ruling:
@@ -87,8 +80,9 @@ def rule_on(
     if verdict.step is not None:
         step = _checked(verdict.step, model)
         change, next_state = optimiser.change(step.update, optimiser_state)
-        stepped = Weights(model.params + change, step.buffers.clone())
-        if stepped.is_finite() and all(tensor.isfinite().all() for tensor in next_state.values()):
+        params = torch.add(model.params, change, out=empty(len(change)))
+        stepped = Weights(params, step.buffers.clone())
+        if stepped.is_finite() and all(is_finite(tensor) for tensor in next_state.values()):
             model, applied, optimiser_state = stepped, change, next_state
         else:
             events.append("overflow")
@@ -123,4 +117,4 @@ def _checked(step: Step, model: Weights) -> Step:
     update, buffers = step
     if (update.shape, buffers.shape) != (model.params.shape, model.buffers.shape):
         raise ValueError("the defense's step does not have the shape of the model")
-    return Step(update.float(), buffers.float())
+    return Step(update.detach().float(), buffers.detach().float())

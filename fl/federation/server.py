@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from fl.allocation import Recycler, stacked
 from fl.attack import Coalition, Insider
 from fl.defense import Round, RunStart
 from fl.federation.context import RunContext
@@ -20,9 +20,11 @@ from fl.federation.observer import Observer
 from fl.federation.records import RoundRecord, UpdateRecord
 from fl.federation.ruling import Ruling, Screened, rule_on
 from fl.federation.state import ServerState
+from fl.federation.summarising import summarisers
 from fl.model import Network
 from fl.packing import State
 from fl.randomness import Stream
+from fl.summaries import ReadySummaries
 from fl.training.learner import Learner
 from fl.weights import Weights
 
@@ -63,11 +65,12 @@ class Server:
         self, context: RunContext, network: Network, state: ServerState, observer: Observer | None = None
     ) -> None:
         self.context, self.network, self.state, self.observer = context, network, state, observer
+        self.recycler = Recycler()
 
     def broadcast(self) -> Broadcast:
         state = self.state
         leaked = state.defense if isinstance(self.context.attack, Insider) else None
-        return Broadcast(state.model, state.last_change, state.coalition, leaked)
+        return Broadcast(state.model, state.last_change, state.coalition, leaked, self.observer)
 
     def snapshot(self) -> Snapshot:
         return self.snapshot_of(self.state.round, self.state.model, self.state.coalition)
@@ -86,15 +89,23 @@ class Server:
 
     def step(self, results: Sequence[TrainingResult]) -> RoundRecord:
         """Do the next round, with the results of all its `training_jobs`."""
+        with self.recycler.serving():
+            return self._step(results)
+
+    def _step(self, results: Sequence[TrainingResult]) -> RoundRecord:
         state, number = self.state, self.state.round + 1
         seconds = defaultdict[str, float](float)
         for result in results:
             seconds[result.phase] += result.seconds
+            for phase, spent in result.summary_seconds.items():
+                seconds[phase] += spent
             if result.coalition is not None:
                 state.coalition = result.coalition
 
         arrivals = self._arrivals(number, results)
-        screened = Screened.of(self._round(number, arrivals, results))
+        finite_rows = [row for row, arrival in enumerate(arrivals) if arrival.sent.is_finite]
+        finite_round = self._round(number, [arrivals[row] for row in finite_rows], results)
+        screened = Screened(finite_round, rows=finite_rows, total=len(arrivals))
         screened.round.stream.seed_torch(_HOST)
         with _timed(seconds, "logging"):  # first, in case the defense changes the updates in place
             observed = self._observe(screened)
@@ -150,16 +161,24 @@ class Server:
     def _round(self, number: int, arrivals: list[_Arrival], results: Sequence[TrainingResult]) -> Round:
         """What the defense is given."""
         own = [sent.update for result in results if result.phase == "defense" for sent in result.updates.values()]
+        layout = self.network.layout
+        whole_round = self.context.federation.clients_per_round  # so that one recycled block serves every round
+        updates = stacked([arrival.sent.update for arrival in arrivals], layout.params.size, room_for=whole_round)
+        ready_summaries = [
+            ReadySummaries(summarise, updates, [arrival.sent.summaries[phase] for arrival in arrivals])
+            for phase, summarise in summarisers(self.context.defense, self.observer).items()
+        ]
         return Round(
             number=number,
             clients=[arrival.id for arrival in arrivals],
             samples=torch.tensor([arrival.claimed_samples for arrival in arrivals]),
-            updates=_stacked([arrival.sent.update for arrival in arrivals]),
-            buffers=_stacked([arrival.sent.buffers for arrival in arrivals]),
-            layout=self.network.layout,
+            updates=updates,
+            buffers=stacked([arrival.sent.buffers for arrival in arrivals], layout.buffers.size),
+            layout=layout,
             stream=self.context.stream.sub("defense", number),
             respond=self._respond,
-            server_update=_stacked(own).mean(0) if own else None,
+            server_update=stacked(own, layout.params.size).mean(0) if own else None,
+            ready_summaries=ready_summaries,
         )
 
     @cached_property
@@ -202,13 +221,6 @@ class Server:
             )
             for arrival, accepted, reason in zip(arrivals, ruling.accepted, ruling.reasons, strict=True)
         ]
-
-
-def _stacked(rows: list[np.ndarray]) -> Tensor:
-    # Torch allocates the memory, since its sums can round differently on memory that is aligned otherwise.
-    stack = torch.empty(len(rows), len(rows[0]))
-    np.stack(rows, out=stack.numpy())
-    return stack
 
 
 @contextmanager

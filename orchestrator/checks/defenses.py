@@ -3,16 +3,19 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from fedmast.defense import Structural
 from fl.defense import Defense, Round, RunStart
 from fl.federation.ruling import Ruling, rule
 from fl.randomness import Stream
+from fl.summaries import SentSummary, stack_summaries, summary_of
 from orchestrator.checks.bench import SETUP, expect, through_checkpoint, trained
 from orchestrator.store.rows import check_own_columns, update_table
 
 ROUNDS = 9
+_HOST = torch.device("cpu")
 
 
 def sample_round(seed: int, number: int) -> Round:
@@ -130,6 +133,27 @@ def large_buffers_leave_a_sound_model(defense: Defense, seed: int) -> None:
         _expect_sound(ruling, "large buffers")
 
 
+def a_summary_depends_on_its_update_alone(defense: Defense, seed: int) -> None:
+    """Any client actor may make it, after any other work, and again if that actor dies."""
+    if not defense.summarises_updates:
+        return
+    round = sample_round(seed, 1)
+    updates = [*round.updates, torch.zeros_like(round.updates[0])]
+
+    def summaries(order: list[int]) -> dict[int, SentSummary]:
+        return {row: summary_of(updates[row], defense.summarise_update, round.layout, _HOST) for row in order}
+
+    rows = list(range(len(updates)))
+    usual, reverse = summaries(rows), summaries(rows[::-1])
+    stack_summaries([*usual.values(), *reverse.values()])  # which refuses unlike names and shapes
+    for row in rows:
+        for name, values in usual[row].items():
+            expect(
+                np.array_equal(values, reverse[row][name], equal_nan=True),
+                f"its summary's {name!r} differs for the same update: `summarise_update` must not draw or remember",
+            )
+
+
 def its_verdicts_can_be_recorded(defense: Defense, seed: int) -> None:
     for ruling in rulings(defense, seed):
         expect(defense.selective or all(ruling.accepted), "it rejects clients, but says `selective = False`")
@@ -144,5 +168,6 @@ CHECKS: list[Callable[[Defense, int], None]] = [
     an_update_that_is_not_finite_is_rejected_and_recorded,
     degenerate_updates_leave_a_sound_model,
     large_buffers_leave_a_sound_model,
+    a_summary_depends_on_its_update_alone,
     its_verdicts_can_be_recorded,
 ]

@@ -59,6 +59,8 @@ class AggregatorService:
         self._run.store_fork(claim)
 
     def commit_if_due(self) -> None:
+        if self._run.checkpoints.due:
+            self._run.server.recycler.release()  # so that a checkpoint's memory is not on top of a round's
         self._run.commit_if_due()
 
     def progress(self) -> TrainingProgress:
