@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from fl.allocation import copy_of, empty
+from fl.allocation import empty
 from fl.columnwise import by_columns, sorted_columns
 from fl.defense import Round, Step
 
@@ -30,14 +30,13 @@ def _wide_blocks(rows: Tensor, plus: Tensor | None) -> Iterator[Tensor]:
     """The columns in groups, each with all the rows, in float64."""
     width = max(_LEAST_BLOCK_WIDTH, _BLOCK // len(rows))
     for number, block in enumerate(rows.split(width, dim=1)):
+        start = number * width
         if plus is None:
             yield block.double()
-            continue
-        start = number * width
-        summed = block + plus[start : start + width]
-        yield (
-            _aligned_as_in_the_whole(summed, start, rows.shape[1]) if summed.dtype == torch.float64 else summed.double()
-        )
+        elif plus.dtype == torch.float64:
+            yield _aligned_as_in_the_whole(block + plus[start : start + width], start, rows.shape[1])
+        else:
+            yield (block + plus[start : start + width]).double()
 
 
 def _aligned_as_in_the_whole(block: Tensor, start: int, columns: int) -> Tensor:
@@ -76,7 +75,8 @@ def cosines_to(rows: Tensor, other: Tensor) -> Tensor:
     """Of each row with one vector, `[clients]` in float64."""
     wide_other = other.double()
     group_size = _ROWS_AT_ONCE * max(1, _MOST_WIDENED // (_ROWS_AT_ONCE * max(1, len(other))))
-    products = torch.cat([copy_of(group, torch.float64) @ wide_other for group in rows.split(group_size)])
+    room = empty(min(group_size, len(rows)), len(other), dtype=torch.float64)
+    products = torch.cat([room[: len(group)].copy_(group) @ wide_other for group in rows.split(group_size)])
     return products / (norms(rows) * wide_other.norm() + _TINY)
 
 

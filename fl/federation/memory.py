@@ -14,10 +14,8 @@ _ACTIVATION_COPIES = 2
 """Of the layers' outputs in a step: their own, and what the backward pass and the allocator add."""
 _ATTACKER_COPIES = 4
 """Of the weights, for each member of a coalition."""
-_SERVER_COPIES = 16
+_SERVER_COPIES = 20
 """Of the weights in the server: the model, its last change, snapshots, a checkpoint, and sums in float64."""
-_ROUND_COPIES = 3
-"""Of a round's updates in the server: their stack, and for a median the accepted ones and those sorted."""
 _BROADCASTS = 8
 """Copies of the weights that may be on their way at once."""
 
@@ -58,8 +56,9 @@ def memory_need(federation: Federation, footprint: Footprint, attack: Threat) ->
     client_copies = _CLIENT_COPIES + _ATTACKER_COPIES * attackers_together
     updates = footprint.weights * federation.clients_per_round
     activations = _ACTIVATION_COPIES * batch * footprint.activations
+    # The server has the round's updates once, as their stack. The built-in defenses go through that in blocks.
     return MemoryNeed(
         client=footprint.module + client_copies * footprint.weights + activations,
-        server=footprint.module + _SERVER_COPIES * footprint.weights + _ROUND_COPIES * updates,
+        server=footprint.module + _SERVER_COPIES * footprint.weights + updates,
         messages=updates + _BROADCASTS * footprint.weights,
     )
