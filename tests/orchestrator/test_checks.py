@@ -110,3 +110,26 @@ def test_a_defense_that_exits_fails_its_checks(tmp_path):
     (tmp_path / "broken.py").write_text(f"{HEAD}        raise SystemExit\n")
     done = call("check", f"{tmp_path / 'broken.py'}:Broken", "--seeds", 1)
     assert (done.returncode, "SystemExit" in done.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("summary", "complaint"),
+    [
+        ("{'some': update[torch.randint(9, (3,))]}", "must not draw or remember"),
+        ("{'positive': update[update > 0]}", "the same names and shapes"),
+        ("update.norm()", "must return a dict of tensors"),
+    ],
+)
+def test_a_broken_summary_is_told_what_is_wrong(tmp_path, summary, complaint):
+    method = f"    def summarise_update(self, update, layout):\n        return {summary}\n"
+    (tmp_path / "broken.py").write_text(f"{HEAD}        return Verdict(None)\n\n{method}")
+    done = call("check", f"{tmp_path / 'broken.py'}:Broken", "--seeds", 1)
+    assert (done.returncode, complaint in done.stdout) == (1, True), done.stdout
+
+
+def test_the_summarising_defense_of_the_manual_passes(tmp_path):
+    blocks = (EXAMPLE.parents[1] / "plugins.md").read_text("utf-8").split("```")
+    (example,) = (block.removeprefix("python") for block in blocks if "class LowPeaks(" in block)
+    (tmp_path / "peaks.py").write_text(example)
+    done = call("check", f"{tmp_path / 'peaks.py'}:LowPeaks", "--seeds", 1)
+    assert (done.returncode, "FAILED" in done.stdout) == (0, False), done.stdout
