@@ -4,7 +4,10 @@ from fl.federation.settings import Federation
 from fl.weights import Layout
 
 MOST_PARAMETERS_LOGGED = 2_000_000
-"""Up to here, the features of ten updates take a core under half a second."""
+"""Up to here, ten updates' features hold a round up for under a tenth of a second in the aggregator.
+
+That part, and the eigenvalues, stay on the host when a GPU makes training fast, and planning does not know the device.
+"""
 
 
 class RunSettings(Federation):
