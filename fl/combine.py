@@ -127,7 +127,9 @@ def weighted_step(round: Round, weights: Tensor, scales: Tensor | float = 1.0) -
     """The weighted mean. `scales` multiply the updates alone, so that variances stay positive."""
     shares = weights.double() / weights.sum()
     factors = (shares * scales).float()
-    update = torch.mm(factors[None], round.updates, out=empty(1, round.updates.shape[1]))[0]
+    needs_gradient = factors.requires_grad or round.updates.requires_grad  # as in a defense that learns its weights
+    room = None if needs_gradient else empty(1, round.updates.shape[1])
+    update = torch.mm(factors[None], round.updates, out=room)[0]
     return Step(update, shares.float() @ round.buffers)
 
 

@@ -70,6 +70,12 @@ def test_cosines_to_a_vector_do_not_depend_on_the_groups_of_rows(monkeypatch):
     torch.testing.assert_close(combine.cosines_to(rows, other), expected, rtol=0, atol=1e-14)
 
 
+def test_a_weighted_step_has_a_gradient_for_a_defense_that_learns_its_weights():
+    round, scales = round_of(noise(4, 99)), torch.ones(4, requires_grad=True)
+    combine.weighted_step(round, torch.ones(4), scales).update.sum().backward()
+    torch.testing.assert_close(scales.grad, round.updates.sum(1) / 4)
+
+
 class LargestResult(TorchDispatchMode):
     """In bytes, over the results of torch's operations, but for views of one tensor."""
 
