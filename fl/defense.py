@@ -44,7 +44,7 @@ class Round:
     """For a defense with `needs_model`: any weights' logits on that many inputs of noise."""
     server_update: Tensor | None = None
     """The mean update from the defense's `server_training`."""
-    ready_summaries: Sequence[ReadySummaries] = ()
+    ready_summaries: ReadySummaries | None = None
     """Those that came with the updates. Read them through `summaries`."""
 
     def __len__(self) -> int:
@@ -55,9 +55,9 @@ class Round:
 
         In a run, those of the defense's `summarise_update` are there already. Any others are computed now.
         """
-        for ready in self.ready_summaries:
-            if ready.are_of(summarise, self.updates):
-                return stack_summaries(ready.summaries)
+        ready = self.ready_summaries
+        if ready and ready.are_of(summarise, self.updates):
+            return stack_summaries(ready.summaries)
         host = torch.device("cpu")
         return stack_summaries([summary_of(update, summarise, self.layout, host) for update in self.updates])
 
@@ -65,11 +65,9 @@ class Round:
         """The round of only those rows, in that order."""
         clients = [self.clients[row] for row in rows.tolist()]
         updates = self.updates[rows]
-        still_ready = [
-            ReadySummaries(ready.summarise, updates, [ready.summaries[row] for row in rows.tolist()])
-            for ready in self.ready_summaries
-            if ready.are_of(ready.summarise, self.updates)
-        ]
+        ready, still_ready = self.ready_summaries, None
+        if ready and ready.are_of(ready.summarise, self.updates):
+            still_ready = ReadySummaries(ready.summarise, updates, [ready.summaries[row] for row in rows.tolist()])
         return replace(
             self,
             clients=clients,

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -104,11 +105,11 @@ class Server:
 
         arrivals = self._arrivals(number, results)
         finite_rows = [row for row, arrival in enumerate(arrivals) if arrival.sent.is_finite]
-        finite_round = self._round(number, [arrivals[row] for row in finite_rows], results)
-        screened = Screened(finite_round, rows=finite_rows, total=len(arrivals))
+        finite = [arrivals[row] for row in finite_rows]
+        screened = Screened(self._round(number, finite, results), rows=finite_rows, total=len(arrivals))
         screened.round.stream.seed_torch(_HOST)
         with _timed(seconds, "logging"):  # first, in case the defense changes the updates in place
-            observed = self._observe(screened)
+            observed = self._observe(screened, finite)
         with _timed(seconds, "defense"):
             ruling = rule_on(
                 screened,
@@ -164,10 +165,6 @@ class Server:
         layout = self.network.layout
         whole_round = self.context.federation.clients_per_round  # so that one recycled block serves every round
         updates = stacked([arrival.sent.update for arrival in arrivals], layout.params.size, room_for=whole_round)
-        ready_summaries = [
-            ReadySummaries(summarise, updates, [arrival.sent.summaries[phase] for arrival in arrivals])
-            for phase, summarise in summarisers(self.context.defense, self.observer).items()
-        ]
         return Round(
             number=number,
             clients=[arrival.id for arrival in arrivals],
@@ -178,8 +175,15 @@ class Server:
             stream=self.context.stream.sub("defense", number),
             respond=self._respond,
             server_update=stacked(own, layout.params.size).mean(0) if own else None,
-            ready_summaries=ready_summaries,
+            ready_summaries=self._ready_summaries("defense", arrivals, updates),
         )
+
+    def _ready_summaries(self, phase: str, arrivals: list[_Arrival], updates: Tensor) -> ReadySummaries | None:
+        """The defense's or the observer's. Neither sees the other's."""
+        summarise = summarisers(self.context.defense, self.observer).get(phase)
+        if summarise is None:
+            return None
+        return ReadySummaries(summarise, updates, [arrival.sent.summaries[phase] for arrival in arrivals])
 
     @cached_property
     def _learner(self) -> Learner:
@@ -188,10 +192,11 @@ class Server:
     def _respond(self, weights: Weights, stream: Stream, count: int) -> Tensor:
         return self._learner.respond(weights, stream, count)
 
-    def _observe(self, screened: Screened) -> dict[str, list[Any]]:
+    def _observe(self, screened: Screened, finite: list[_Arrival]) -> dict[str, list[Any]]:
         if self.observer is None or not screened.rows:
             return {}
-        columns = self.observer.columns(screened.round, self.state.observer)
+        ready = self._ready_summaries("logging", finite, screened.round.updates)
+        columns = self.observer.columns(replace(screened.round, ready_summaries=ready), self.state.observer)
         return {name: screened.for_all_clients(values) for name, values in columns.items()}
 
     def _advance(self, number: int, ruling: Ruling) -> None:
