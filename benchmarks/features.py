@@ -94,7 +94,7 @@ def library(bench: Bench) -> None:
     """`fedmast.features` on 10 updates in a new process as it starts, and in one that is set up as a run's are."""
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn) as plain, ProcessPoolExecutor(1, spawn, prepare, ("cpu",)) as prepared:
-        for width, turns in ((8, 41), (_LARGE_WIDTH, 3)):
+        for width, turns in ((8, 41), (_LARGE_WIDTH, 2)):
             # They take turns, so that both meet the same load on the machine.
             seconds = [
                 [side.submit(_time_features, width).result() for side in (plain, prepared)] for _ in range(turns)

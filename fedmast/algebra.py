@@ -7,6 +7,9 @@ from torch import Tensor
 from fedmast.threads import numpy_has_threads
 from fl.weights import STAGES, Layout
 
+_LEAST_FOR_THREADS = 1 << 27
+"""Multiplications in one product, from which on it is worth waking NumPy's threads."""
+
 
 def is_plain(tensor: Tensor) -> bool:
     """Whether it is on the host and needs no gradient, so that NumPy may work on it."""
@@ -14,8 +17,9 @@ def is_plain(tensor: Tensor) -> bool:
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """`a @ b`. In float64, NumPy's is up to twice as fast as torch's, unless its threads get in the way of torch's."""
-    if is_plain(a) and is_plain(b) and not numpy_has_threads():
+    """`a @ b`. In float64, NumPy's is the faster, but its threads can cost more than they save."""
+    is_long = a.numel() * b.shape[-1] >= _LEAST_FOR_THREADS
+    if is_plain(a) and is_plain(b) and (is_long or not numpy_has_threads()):
         return torch.from_numpy(np.asarray(a.numpy() @ b.numpy()))
     return a @ b
 

@@ -12,7 +12,7 @@ from fedmast.columns import FEATURES
 from fedmast.comparison import Reference, compare
 from fedmast.robust import TINY
 from fedmast.summary import BACKBONE, SPECTRAL_STAGES, shape_of, summarise
-from fedmast.threads import threads_for
+from fedmast.threads import one_thread
 from fl.allocation import copy_of, empty
 from fl.columnwise import by_columns
 from fl.stages import by_name
@@ -49,7 +49,7 @@ def features(
     layout = Layout(params=Packing(shapes), buffers=Packing({}), stages=stages_by_name)
 
     rows = empty(len(updates), layout.params.size)
-    with threads_for(layout.params.size):
+    with one_thread():
         for number, update in enumerate(updates):
             layout.params.flatten(update, out=rows[number])
             if not is_finite(rows[number]):
@@ -71,7 +71,7 @@ def extract(updates: Tensor, layout: Layout, baseline: Tensor | None, summaries:
     if summaries is None:
         each = [summarise(update, layout) for update in updates]
         summaries = {name: torch.stack([summary[name] for summary in each]) for name in each[0]}
-    with threads_for(layout.params.size):
+    with one_thread():
         table = _round_table(updates, layout, baseline, summaries)
     return table.nan_to_num(nan=torch.nan, posinf=torch.nan, neginf=torch.nan).numpy()
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fedmast.algebra import dots, is_plain, length, matmul, signature_of, stages_of
-from fedmast.threads import threads_for
+from fedmast.threads import one_thread
 from fl.allocation import copy_of, empty
 from fl.weights import Layout
 
@@ -14,7 +14,7 @@ SPECTRAL_STAGES = ("layer2", "layer3", "layer4", "head")
 
 def summarise(update: Tensor, layout: Layout) -> dict[str, Tensor]:
     """Of one finite update, `[parameters]`, on any device: its `signature`, and all of `shape_of`."""
-    with threads_for(layout.params.size):
+    with one_thread():
         wide = copy_of(update, torch.float64) if update.is_cpu else update.double()
         stages = stages_of(wide[None], layout)
         summary = {"signature": signature_of(stages)} | shape_of(wide[None], stages, layout)

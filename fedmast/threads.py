@@ -1,7 +1,8 @@
 """Keeping the features fast in a process that is not a run's, without touching any setting of the whole process.
 
 A run has one thread. Elsewhere torch and NumPy's BLAS each have a thread for every core, and each one's idle threads
-spin while the other's work. The features would change between the two hundreds of times an update.
+spin while the other's work. The features would change between the two hundreds of times an update. And
+if other processes use the cores, threads wait for each other at every one of the many short steps.
 """
 
 from contextlib import AbstractContextManager, nullcontext
@@ -9,9 +10,6 @@ from functools import cache
 
 import torch
 from threadpoolctl import ThreadpoolController
-
-_LEAST_FOR_THREADS = 1 << 20
-"""Parameters. With fewer, the single operations are too short to be worth sharing out."""
 
 
 @cache
@@ -25,8 +23,8 @@ def numpy_has_threads() -> bool:
     return min(counts, default=1) > 1
 
 
-def threads_for(parameters: int) -> AbstractContextManager[object]:
-    """Within it, torch works on a small model in the calling thread alone. OpenMP keeps that limit for each thread."""
-    if parameters >= _LEAST_FOR_THREADS or torch.get_num_threads() == 1:
+def one_thread() -> AbstractContextManager[object]:
+    """Within it, torch works in the calling thread alone. OpenMP keeps that limit for each thread."""
+    if torch.get_num_threads() == 1:
         return nullcontext()
     return _libraries("openmp").limit(limits=1)
