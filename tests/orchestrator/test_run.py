@@ -177,6 +177,7 @@ def test_a_finished_grid_is_not_run_again(grid, reference):
         "rounds.parquet",
         "updates.parquet",
         "model.safetensors",
+        f"fork-{states(reference)[0]['round']}.safetensors",
     }
 
 
