@@ -1,1 +1,1 @@
-"""Speed and memory, measured. `python -m benchmarks` prints the figures of docs/speed.md."""
+"""Speed and memory, measured. `python -m benchmarks` prints the figures of docs/measurements.md."""

@@ -11,7 +11,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import asdict
 from pathlib import Path
 
@@ -105,14 +104,20 @@ def fill(results: Path, runs: list[Run]) -> None:
         (folder / STATE).write_bytes(versioned_json(asdict(record)))
 
 
+_METER = """
+import os, subprocess, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
+print(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+"""A small process starts each command, since a child's peak memory counts from that of its parent."""
+
+
 def measure(title: str, *arguments: str | Path) -> None:
-    began = time.perf_counter()
-    with subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"`fedmast {arguments[0]}` failed")
-    wall, cpu = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    printed = subprocess.check_output([sys.executable, "-c", _METER, *COMMAND, *map(str, arguments)])
+    wall, cpu, most_resident = map(float, printed.split())
+    peak = most_resident * (1 if sys.platform == "darwin" else 1024)
     print(f"{title:<44}{wall:>8.2f}{cpu:>8.2f}{peak / 1e9:>9.2f}", flush=True)
 
 

@@ -1,5 +1,6 @@
 """The manual's commands and examples work as they are printed, and its links lead somewhere."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from fedmast.columns import FEATURES
+from orchestrator.store.folder import RunFolder
 from tests.support import call, rows, run_grid, spawn, states
 
 ROOT = Path(__file__).parents[1]
@@ -61,6 +63,16 @@ def test_the_trigger_of_the_manual_runs_and_is_not_the_plain_one(tmp_path):
     (tmp_path / "faint.py").write_text(example)
     run_grid(tmp_path, "[matrix]\nattack = ['faint.py:FaintBadNets', 'badnets']\ndefense = 'fedavg'\nrounds = 1")
     assert len({rounds[-1]["weights_hash"] for rounds in rows(tmp_path / "results", "rounds").values()}) == 2
+
+
+def test_the_reproductions_start_is_whole_and_has_the_medians_that_its_page_gives():
+    folders = list((ROOT / "docs" / "results" / "headline-start").iterdir())
+    assert {RunFolder(folder).verified().state for folder in folders} == {"done"}
+    (history,) = (folder for folder in folders if RunFolder(folder).config()["config"]["client.epochs"] == [1])
+    medians = json.loads((history / "history.json").read_text())["raw"]
+    printed = re.findall(r"^\| `(head_\w+)` \| ([\d.]+) ", (ROOT / "docs" / "reproduction.md").read_text("utf-8"), re.M)
+    assert len(printed) == 3
+    assert printed == [(name, f"{medians[name][0]:.3f}") for name, _ in printed]
 
 
 def anchors(page):
