@@ -3,7 +3,6 @@
 The leader is whichever starts first. It promises the forks ahead of it, which runs of other jobs see too.
 """
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -67,8 +66,7 @@ class Leading:
 
     def leader_of(self, task: Task) -> str | None:
         """The id of a run that is computing rounds which this one would otherwise compute too."""
-        own_claim = Claim.on(task.folder.path)
-        if own_claim and own_claim.alive(time.time()):  # another job has it, and so the promises are its own
+        if Claim.is_held(task.folder.path):  # another job has it, and so the promises are its own
             return None
         for fork in forks.on_the_way(task.stretches, after_round=Start.of(task).round):
             promise = fork.promise()

@@ -47,7 +47,7 @@ def unfinished(plan: Plan, results: Path) -> list[Task]:
     started = {path.name for path in (results / "runs").glob("*")}
     _check_fingerprints(task for task in own if task.id in started)
     left = [task for task in own if task.id not in started or not _done(task)]
-    # One with a checkpoint must lead the runs that have its rounds in common, or else they would be done again.
+    # One with a checkpoint should lead: a run whose trigger it has not measured would lead from round 0.
     resumable = {task for task in left if task.id in started and (task.folder.path / CHECKPOINT).exists()}
     left.sort(key=lambda task: (task not in resumable, -task.run.cost))
     for name, size in {(task.run.config["dataset"], task.run.config["image_size"]) for task in left}:

@@ -12,6 +12,7 @@ import secrets
 import shutil
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -78,6 +79,12 @@ class Claim:
             return next(map(cls, (folder / "claim").iterdir()), None)
         except FileNotFoundError:
             return None
+
+    @classmethod
+    def is_held(cls, folder: Path) -> bool:
+        """Whether a living owner has claimed the folder."""
+        claim = cls.on(folder)
+        return claim is not None and claim.alive(time.time())
 
     @classmethod
     def take(cls, folder: Path) -> "Claim | None":

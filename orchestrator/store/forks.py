@@ -4,7 +4,6 @@ The state lies in the folder of the run that stored it, so deleting a run also f
 which runs have stored each fork, or were on their way to it. Both merely save time, and may be deleted.
 """
 
-import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -66,12 +65,8 @@ class Fork:
     def is_stored_for(self, trigger: str) -> bool:
         return any(source.round == self.round and trigger in source.triggers for source in self.sources())
 
-    def is_claimed(self) -> bool:
-        claim = Claim.on(self.path)
-        return claim is not None and claim.alive(time.time())
-
     def promise(self) -> Promise | None:
-        content = _read(self.path / PROMISE) if self.is_claimed() else {}
+        content = _read(self.path / PROMISE) if Claim.is_held(self.path) else {}
         return Promise(content["run_id"], content["start"], content["triggers"]) if content else None
 
     def make_promise(self, promise: Promise) -> Claim | None:

@@ -264,7 +264,7 @@ def test_a_promise_that_cannot_be_written_is_not_kept_by_its_claim(tmp_path, mon
     fork = Fork(tmp_path / "3")
     with pytest.raises(OSError, match="full"):
         fork.make_promise(Promise("id", 0, []))
-    assert not fork.is_claimed()
+    assert not Claim.is_held(fork.path)
 
 
 def test_a_plug_ins_own_default_trigger_is_not_the_usual_one(tmp_path):
